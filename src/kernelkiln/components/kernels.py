@@ -1,0 +1,80 @@
+"""What the audit knows of each package's kernels: a kernels.toml in its folder, and others.toml."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+
+from kernelkiln.hardware.arch import Arch
+from kernelkiln.tables import Row, load_table, version_in
+
+
+@dataclass(frozen=True)
+class Sentinel:
+    """A kernel that must be able to run on `arches` (first and last), or `feature` is lost."""
+
+    package: str
+    feature: str
+    library: str
+    kernel: re.Pattern[bytes]
+    versions: str
+    arches: tuple[int, int]
+
+    def lives_in(self, path: str) -> bool:
+        return fnmatchcase(f"/{path}", f"*/{self.library}")
+
+    def applies(self, version: str | None, device: Arch) -> bool:
+        # With no version to go by, only what holds for every version is asked for.
+        in_version = not self.versions or (version is not None and version_in(version, self.versions))
+        return in_version and self.arches[0] <= device.number <= self.arches[1]
+
+
+@cache
+def _tables() -> dict[str, Row]:
+    paths = sorted(Path(__file__).parent.glob("*/kernels.toml"))
+    return {path.parent.name: load_table(f"components/{path.parent.name}/kernels.toml") for path in paths}
+
+
+@cache
+def sentinels() -> tuple[Sentinel, ...]:
+    return tuple(
+        Sentinel(
+            package,
+            row["feature"],
+            row["library"],
+            re.compile(row["kernel"].encode()),
+            row.get("versions", ""),
+            tuple(row.get("arches", (0, 999))),
+        )
+        for package, table in _tables().items()
+        for row in table.get("sentinels", ())
+    )
+
+
+def kernel_names_are_known(package: str, version: str | None) -> bool:
+    return version is not None and version_in(version, _tables()[package]["known"])
+
+
+@cache
+def specialised_kernels() -> re.Pattern[bytes]:
+    """Of all packages at once, since they copy kernels from each other."""
+    names = [name for table in _tables().values() for name in table.get("specialised_kernels", ())]
+    return re.compile("|".join(names).encode())
+
+
+def is_specialised_library(path: str) -> bool:
+    globs = [glob for table in _tables().values() for glob in table.get("specialised_libraries", ())]
+    return any(fnmatchcase(path.rpartition("/")[2], glob) for glob in globs)
+
+
+@cache
+def known(pattern: str) -> re.Pattern[str]:
+    """One of the patterns in others.toml."""
+    return re.compile(load_table("components/others.toml")[pattern])
+
+
+def jit_packages() -> dict[str, str]:
+    return dict(load_table("components/others.toml")["jit"])

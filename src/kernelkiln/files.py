@@ -1,0 +1,72 @@
+"""Reading text as people save it, and writing so that a crash loses nothing."""
+
+from __future__ import annotations
+
+import codecs
+import os
+from pathlib import Path
+
+from kernelkiln.errors import HostError, InputError
+
+# UTF-32's little-endian mark begins with UTF-16's, so it goes first.
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_text(path: Path, limit: int, *, if_missing: str = "check the path") -> str:
+    """The file's text with Unix line ends, whichever common encoding it was saved in."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except FileNotFoundError:
+        raise InputError("there is no such file", if_missing, str(path)) from None
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}", "name a readable file", str(path)) from None
+    if len(data) > limit:
+        raise InputError(
+            f"the file is larger than the limit of {limit >> 20} MiB",
+            "check that this is the right file, or split it",
+            str(path),
+        )
+    try:
+        text = _decode(data)
+    except UnicodeError:
+        raise InputError("the file is not text", "save it as UTF-8", str(path)) from None
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _decode(data: bytes) -> str:
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if data.startswith(mark):
+            return data.decode(encoding)
+    if data[:2].count(0) == 1:
+        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le")
+    try:
+        return data.decode("utf-8")
+    except UnicodeDecodeError:
+        return data.decode("cp1252")  # What Windows editors call ANSI.
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """Replace the file in one step, so that it is only ever the old one or the new one."""
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            temporary.write_bytes(content.encode() if isinstance(content, str) else content)
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        raise HostError(
+            f"cannot be written: {error.strerror}", "check the folder's permissions and free space", str(path)
+        ) from error
+
+
+def cache_folder() -> Path:
+    """Where kiln keeps what it can fetch again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kernelkiln"

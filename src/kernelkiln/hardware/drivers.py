@@ -1,0 +1,38 @@
+"""Which NVIDIA driver some code needs."""
+
+from __future__ import annotations
+
+import re
+
+from kernelkiln.tables import load_table
+
+Driver = tuple[int, ...]
+
+
+def parse_driver(text: str) -> Driver:
+    """Read 575.57.08 as nvidia-smi prints it, or a branch such as 575 or R575."""
+    if not (match := re.fullmatch(r"[Rr]?([0-9]{3,4}(?:\.[0-9]{1,3}){0,2})", text.strip())):
+        raise ValueError(f"{text!r} is not a driver version such as 575.57.08 or 580")
+    return tuple(map(int, match[1].split(".")))
+
+
+def is_at_least(driver: Driver, needed: Driver) -> bool:
+    """A bare branch stands for its newest release."""
+    return driver >= needed[: len(driver)]
+
+
+def driver_for_cuda(major: int) -> str | None:
+    """The oldest that runs cubins from any toolkit of this major. None for a toolkit newer than the table."""
+    toolkits = load_table("hardware/cuda.toml")["toolkits"]
+    row = toolkits.get(f"{max(major, 11)}.0")
+    return str(row["driver"]) if row else None
+
+
+def driver_for_ptx(isa: tuple[int, int]) -> str | None:
+    """The oldest that compiles PTX of this ISA version. None for one newer than the table."""
+    rows = load_table("hardware/cuda.toml")["toolkits"].values()
+    return next((row["driver"] for row in rows if tuple(map(int, row["ptx"].split("."))) >= isa), None)
+
+
+def newest_known_driver() -> str:
+    return str(list(load_table("hardware/cuda.toml")["toolkits"].values())[-1]["driver"])

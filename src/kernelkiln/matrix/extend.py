@@ -1,0 +1,98 @@
+"""Resolve `extends` and the short forms, remembering where each setting was written."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from kernelkiln.errors import choose_from
+from kernelkiln.matrix.document import Document, Key
+from kernelkiln.matrix.schema import ComponentSection, ReleaseSection
+
+MAX_EXTENDS = 32
+
+_SHORT_FORMS = ("vllm", "lmcache", "vllm_ascend")
+_MERGED_BY_PACKAGE = ("packages", "overrides")
+
+
+@dataclass
+class Settings:
+    """A release's settings over those it extends. `origins` says where each was written."""
+
+    key: Key
+    values: dict[str, Any] = field(default_factory=dict)
+    components: dict[str, dict[str, Any]] = field(default_factory=dict)
+    origins: dict[str, Key] = field(default_factory=dict)
+    # The releases that it is made of, or None when the chain is broken.
+    lineage: list[str] | None = None
+
+    def origin(self, name: str) -> Key:
+        return self.origins.get(name, self.key)
+
+
+def resolve(name: str, releases: Mapping[str, ReleaseSection], document: Document) -> Settings:
+    settings = Settings(("releases", name), lineage=_lineage(name, releases, document))
+    for ancestor in reversed(settings.lineage or [name]):
+        _apply(settings, releases[ancestor], ("releases", ancestor), document)
+    return settings
+
+
+def _lineage(name: str, releases: Mapping[str, ReleaseSection], document: Document) -> list[str] | None:
+    chain = [name]
+    while (parent := releases[chain[-1]].extends) is not None:
+        key = ("releases", chain[-1], "extends")
+        if parent not in releases:
+            if parent not in document.data["releases"]:
+                others = [other for other in releases if other != chain[-1]]
+                document.report(key, f"there is no release `{parent}` to extend", choose_from(parent, others))
+            return None
+        if parent in chain:
+            cycle = chain[chain.index(parent) :]
+            if name == min(cycle):
+                route = " -> ".join([*cycle, parent])
+                document.report(key, f"releases extend each other in a cycle: {route}", "remove one `extends`")
+            return None
+        if len(chain) > MAX_EXTENDS:
+            message = f"`extends` goes deeper than the limit of {MAX_EXTENDS}"
+            document.report(("releases", name, "extends"), message, "extend a release nearer the root")
+            return None
+        chain.append(parent)
+    return chain
+
+
+def _apply(settings: Settings, section: ReleaseSection, key: Key, document: Document) -> None:
+    for name in section.model_fields_set - {"extends", "components", *_SHORT_FORMS}:
+        value = getattr(section, name)
+        if name in _MERGED_BY_PACKAGE:
+            replaced = set(map(requirement_name, value))
+            inherited = settings.values.get(name, [])
+            value = [text for text in inherited if requirement_name(text) not in replaced] + value
+        elif name == "base":
+            value = settings.values.get(name, {}) | value.model_dump(exclude_unset=True)
+        settings.values[name], settings.origins[name] = value, (*key, name)
+
+    for name, component in section.components.items():
+        _apply_component(settings, name, component, (*key, "components", name))
+    for short in _SHORT_FORMS:
+        if (short_form := getattr(section, short)) is None:
+            continue
+        name = canonicalize_name(short)
+        long_form = section.components.get(name)
+        if long_form and long_form.model_fields_set & short_form.model_fields_set:
+            message = f"`{short}` is given both here and under `components`"
+            document.report((*key, short), message, "keep one of the two")
+        _apply_component(settings, name, short_form, (*key, short))
+
+
+def _apply_component(settings: Settings, name: str, section: ComponentSection, key: Key) -> None:
+    given = {setting: getattr(section, setting) for setting in section.model_fields_set}
+    settings.components[name] = settings.components.get(name, {}) | given
+    settings.origins[f"components.{name}"] = key
+
+
+def requirement_name(text: str) -> str:
+    return canonicalize_name(Requirement(text).name)

@@ -1,0 +1,151 @@
+"""Turn matrix.yaml into a Matrix, or into the list of all that is wrong with it."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from kernelkiln.errors import MatrixError, choose_from
+from kernelkiln.matrix import extend, form, names, waivers
+from kernelkiln.matrix.document import Document, Key
+from kernelkiln.matrix.model import DEFAULT_BASE, Cell, Component, Matrix, Release, Target
+from kernelkiln.matrix.rules import ReleaseRules
+from kernelkiln.matrix.schema import MatrixSection, TargetSection
+
+MAX_CELLS = 5000
+
+_EXAMPLES = {
+    "schema": "schema: 1",
+    "image": "image: registry.example.com/team/vllm-runtime",
+    "targets": "targets: {sm120: {arches: [sm_120]}}",
+    "releases": "releases:` with a release under it, as in `kiln init",
+}
+
+
+def load_matrix(path: str | os.PathLike[str] = "matrix.yaml") -> Matrix:
+    """Read and check a matrix. Raises InputError, which for most faults is a MatrixError with them all."""
+    document = Document(Path(path))
+    if not isinstance(document.data, dict):
+        document.report((), "a matrix must be a mapping", "begin with `schema: 1`, as `kiln init` does")
+        raise MatrixError(document.problems)
+    matrix = _Loader(document).load()
+    if any(problem.severity == "error" for problem in document.problems):
+        raise MatrixError(document.problems)
+    return matrix
+
+
+class _Loader:
+    def __init__(self, document: Document) -> None:
+        self.document = document
+        self.section, self.faulty = form.validate(document)
+        self.targets = {
+            name: target for name, section in self.section.targets.items() if (target := self._target(name, section))
+        }
+
+    def load(self) -> Matrix:
+        for name in MatrixSection.required:
+            if not self.document.data.get(name) and (name,) not in self.faulty:
+                self.document.report((name,), f"`{name}` is missing", f"add `{_EXAMPLES[name]}`")
+        extended = {release.extends for release in self.section.releases.values()}
+        cells: list[tuple[Cell, Key]] = []
+        for name in self.section.releases:
+            if names.check_name(("releases", name), self.document):
+                cells += self._cells(name, is_extended=name in extended)
+            if len(cells) > MAX_CELLS:
+                message = f"the matrix has more than the limit of {MAX_CELLS:,} cells"
+                self.document.report(("releases", name), message, "split it into several matrices")
+                break
+        names.check_cell_names(cells, self.document)
+        with_waivers = waivers.assign([cell for cell, _ in cells], self.section, self.faulty, self.document)
+        return Matrix(
+            path=self.document.path,
+            image=self.section.image or "",
+            labels=self.section.labels,
+            cells=with_waivers,
+            warnings=tuple(self.document.problems),
+        )
+
+    def _target(self, name: str, section: TargetSection) -> Target | None:
+        key = ("targets", name)
+        if not names.check_name(key, self.document):
+            return None
+        if section.arches and section.soc:
+            self.document.report(key, f"target `{name}` has both `arches` and `soc`", "make it two targets")
+        elif section.arches or section.soc:
+            return Target(name, tuple(sorted(set(section.arches))), section.cpu, section.soc)
+        elif not {(*key, "arches"), (*key, "soc")} & self.faulty:
+            self.document.report(key, f"target `{name}` names no hardware", "add `arches: [sm_120]`")
+        return None
+
+    def _cells(self, name: str, *, is_extended: bool) -> list[tuple[Cell, Key]]:
+        settings = extend.resolve(name, self.section.releases, self.document)
+        target_names = list(dict.fromkeys(settings.values.get("targets", [])))
+        if not target_names and is_extended:
+            return []  # Only a parent for others, so it may be incomplete.
+        release = self._release(name, settings)
+        rules = ReleaseRules(release, settings, self.document)
+        rules.check_release()
+        cells = []
+        for target_name in target_names:
+            key = self._key_of_target(settings, target_name)
+            if target := self.targets.get(target_name):
+                rules.check_target(target, key)
+                cells.append((Cell(release, target), key))
+            elif isinstance(defined := self.document.data.get("targets"), dict) and target_name not in defined:
+                remedy = choose_from(target_name, list(self.targets))
+                self.document.report(key, f"target `{target_name}` is not defined under `targets`", remedy)
+        return cells
+
+    def _key_of_target(self, settings: extend.Settings, target_name: str) -> Key:
+        key = settings.origin("targets")
+        written = self.document.data["releases"][key[1]]["targets"]
+        return (*key, written.index(target_name)) if isinstance(written, list) else key
+
+    def _release(self, name: str, settings: extend.Settings) -> Release:
+        values = settings.values
+        components = self._components(settings)
+        if "python" not in values:
+            self._missing(settings, ("python",), 'add `python: "3.12"`')
+        if "cuda" not in values and "cann" not in values:
+            self._missing(settings, ("cuda", "cann"), 'add `cuda: "12.9"`')
+        if not values.get("targets"):
+            self._missing(settings, ("targets",), "list targets defined under the top-level `targets`")
+        if "torch" not in values and (not settings.components or any(c.recipe.needs_torch for c in components)):
+            self._missing(settings, ("torch",), "add `torch:` with the version that vLLM pins")
+        return Release(
+            name=name,
+            python=values.get("python", ""),
+            cuda=".".join(values["cuda"].split(".")[:2]) if "cuda" in values else None,
+            cann=values.get("cann"),
+            torch=values.get("torch"),
+            components=components,
+            packages=tuple(values.get("packages", ())),
+            overrides=tuple(values.get("overrides", ())),
+            indexes=tuple(values.get("indexes", ())),
+            apt_packages=tuple(values.get("apt_packages", ())),
+            build_base=values.get("base", {}).get("build", DEFAULT_BASE),
+            runtime_base=values.get("base", {}).get("runtime", DEFAULT_BASE),
+            as_of=values.get("as_of"),
+        )
+
+    def _components(self, settings: extend.Settings) -> tuple[Component, ...]:
+        components = []
+        for name, given in sorted(settings.components.items()):
+            key = settings.origin(f"components.{name}")
+            if "version" in given:
+                frozen: dict[str, Any] = {
+                    k: tuple(value) if isinstance(value, list) else value for k, value in given.items()
+                }
+                components.append(Component(name, **frozen))
+            elif (*key, "version") not in self.faulty and settings.lineage:
+                self.document.report(key, f"component `{name}` has no version", 'add `version: "1.0"`')
+        return tuple(components)
+
+    def _missing(self, settings: extend.Settings, keys: tuple[str, ...], remedy: str) -> None:
+        """Report a missing key, unless it is missing only because of a fault already reported."""
+        if settings.lineage is None:
+            return
+        written = {("releases", ancestor, key) for ancestor in settings.lineage for key in (*keys, "extends")}
+        if not written & self.faulty:
+            self.document.report(settings.key, f"release `{settings.key[1]}` has no `{keys[0]}`", remedy)

@@ -1,0 +1,116 @@
+"""A matrix once it has been read and found possible."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+
+from kernelkiln.components import Recipe, recipe_for
+from kernelkiln.errors import InputError, Problem, choose_from
+from kernelkiln.hardware.arch import Arch
+from kernelkiln.records.findings import Waiver
+
+DEFAULT_BASE = "debian:bookworm-slim"
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    arches: tuple[Arch, ...]
+    cpu: str
+    soc: str | None = None
+
+    @property
+    def devices(self) -> tuple[Arch, ...]:
+        return tuple(dict.fromkeys(arch.device for arch in self.arches))
+
+
+@dataclass(frozen=True)
+class Component:
+    name: str
+    version: str
+    prebuilt: bool = False
+    path: str | None = None
+    build_requires: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    modules: tuple[str, ...] = ()
+
+    @property
+    def recipe(self) -> Recipe:
+        return recipe_for(self.name, self.version)
+
+    @property
+    def can_compile(self) -> bool:
+        return self.recipe.compiles and not self.prebuilt
+
+
+@dataclass(frozen=True)
+class Release:
+    name: str
+    python: str
+    cuda: str | None
+    cann: str | None
+    torch: str | None
+    components: tuple[Component, ...]
+    packages: tuple[str, ...]
+    overrides: tuple[str, ...]
+    indexes: tuple[str, ...]
+    apt_packages: tuple[str, ...]
+    build_base: str
+    runtime_base: str
+    as_of: date | None
+
+    def component(self, name: str) -> Component | None:
+        return next((component for component in self.components if component.name == name), None)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A release for a target: one Dockerfile, and one image."""
+
+    release: Release
+    target: Target
+    waivers: tuple[Waiver, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return f"{self.release.name}-{self.target.name}"
+
+    @property
+    def lock_name(self) -> str:
+        """Cells of a release share a lock when they share a CPU."""
+        return f"{self.release.name}-{self.target.cpu}"
+
+    @property
+    def buildable(self) -> bool:
+        return self.release.cuda is not None
+
+    def tag(self, prebuilt: Iterable[str] = ()) -> str:
+        names = sorted(set(prebuilt))
+        return "-".join([self.name, "prebuilt", *names]) if names else self.name
+
+
+@dataclass(frozen=True)
+class Matrix:
+    path: Path
+    image: str
+    labels: Mapping[str, str]
+    cells: tuple[Cell, ...]
+    warnings: tuple[Problem, ...]
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
+
+    @property
+    def images_folder(self) -> Path:
+        return self.folder / "images"
+
+    def cell(self, name: str) -> Cell:
+        for cell in self.cells:
+            if cell.name == name:
+                return cell
+        names = [cell.name for cell in self.cells]
+        raise InputError(f"there is no cell {name!r}", choose_from(name, names), str(self.path))

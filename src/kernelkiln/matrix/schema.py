@@ -1,0 +1,161 @@
+"""The keys of matrix.yaml. Every field is optional here, so that one bad key does not hide the others."""
+
+from __future__ import annotations
+
+import json
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from kernelkiln.matrix import values as v
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    required: ClassVar[tuple[str, ...]] = ()
+
+
+class TargetSection(Section):
+    """The hardware that an image is for."""
+
+    arches: v.Words[v.CudaArch] = []
+    """CUDA architectures, such as sm_120."""
+    soc: v.Name | None = None
+    """An Ascend SoC, in place of arches."""
+    cpu: v.Cpu = "x86_64"
+    """The CPU, which is x86_64 unless given."""
+
+
+class ComponentSection(Section):
+    """A package with device code that the factory compiles."""
+
+    version: v.PackageVersion | None = None
+    """Its exact version."""
+    prebuilt: v.Boolean = False
+    """Take the published wheel in place of compiling. It must pass the same audit."""
+    path: v.Folder | None = None
+    """Compile this folder, relative to the matrix, in place of the published source archive."""
+    build_requires: v.Many[v.PackageRequirement] = []
+    """Packages to add to its build environment."""
+    env: dict[v.VariableName, v.Line] = {}
+    """Variables to set while it compiles."""
+    modules: v.Words[v.Module] = []
+    """Extension modules that must hold device code and import."""
+
+
+class BaseSection(Section):
+    """The Debian or Ubuntu images to start from."""
+
+    build: v.Image | None = None
+    """Where components compile. Changing it recompiles them."""
+    runtime: v.Image | None = None
+    """What the final image is built on."""
+
+
+def _both_bases(value: Any) -> Any:
+    return {"build": value, "runtime": value} if isinstance(value, str) else value
+
+
+def _version_only(value: Any) -> Any:
+    return {"version": value} if isinstance(value, str) else value
+
+
+Bases = Annotated[BaseSection, BeforeValidator(_both_bases, json_schema_input_type=BaseSection | str)]
+ComponentEntry = Annotated[
+    ComponentSection, BeforeValidator(_version_only, json_schema_input_type=ComponentSection | str | float)
+]
+
+
+class ReleaseSection(Section):
+    """A set of versions, and the targets to build it for."""
+
+    extends: v.Name | None = None
+    """Another release to start from."""
+    python: v.PythonVersion | None = None
+    """The Python version, such as 3.12."""
+    cuda: v.CudaVersion | None = None
+    """The CUDA toolkit, such as 12.9."""
+    cann: v.Name | None = None
+    """The CANN toolkit for Ascend, in place of cuda."""
+    torch: v.PackageVersion | None = None
+    """The torch version. It must be the one that vLLM pins."""
+    vllm: ComponentEntry | None = None
+    """Short for components.vllm."""
+    lmcache: ComponentEntry | None = None
+    """Short for components.lmcache."""
+    vllm_ascend: ComponentEntry | None = None
+    """Short for components.vllm-ascend."""
+    components: dict[v.PackageName, ComponentEntry] = {}
+    """The packages to compile, by name."""
+    packages: v.Many[v.PackageRequirement] = []
+    """Further Python packages for the image."""
+    overrides: v.Many[v.PackageRequirement] = []
+    """Requirements that replace whatever other packages ask for."""
+    indexes: v.Many[v.IndexUrl] = []
+    """Package indexes to try before the default one."""
+    apt_packages: v.Words[v.AptPackage] = []
+    """Further system packages for the image."""
+    base: Bases | None = None
+    """One base image, or one to build on and one to run on."""
+    as_of: v.Day | None = None
+    """Resolve dependencies as they stood at the end of this day, UTC."""
+    targets: v.Words[v.Name] = []
+    """The targets to build for. Each makes a cell, named release-target."""
+
+
+class WaiverSection(Section):
+    """An error of the audit that is accepted. It fails the build once it is no longer needed."""
+
+    required = ("package", "rule", "reason")
+
+    package: v.PackageName | None = None
+    """The package that the finding is about."""
+    rule: v.WaivableRule | None = None
+    """The finding's rule."""
+    reason: v.Line | None = None
+    """Why it is acceptable. This goes in the image's manifest."""
+    arch: v.CudaArch | None = None
+    """Only for this arch."""
+    file: v.Line | None = None
+    """Only for files whose path ends in this glob."""
+    feature: v.Line | None = None
+    """Only for the loss of this feature, such as FP8 GEMM."""
+    releases: v.Words[v.Name] = []
+    """Only in these releases."""
+    targets: v.Words[v.Name] = []
+    """Only for these targets."""
+
+
+class MatrixSection(Section):
+    """A kernelkiln matrix."""
+
+    required = ("schema", "image", "targets", "releases")
+
+    schema_number: v.SchemaNumber | None = Field(None, alias="schema")
+    """The version of this file's format."""
+    image: v.Repository | None = None
+    """The repository that images are tagged in."""
+    labels: dict[v.LabelName, v.Line] = {}
+    """Labels for every image."""
+    targets: dict[str, TargetSection] = {}
+    """Hardware, by name."""
+    releases: dict[str, ReleaseSection] = {}
+    """Sets of versions, by name."""
+    waivers: list[WaiverSection] = []
+    """Exceptions to the audit."""
+
+
+def json_schema() -> dict[str, Any]:
+    """The JSON Schema of a matrix, for editors."""
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **MatrixSection.model_json_schema(),
+        "title": "kernelkiln matrix",
+        "required": list(MatrixSection.required),
+        "patternProperties": {"^x-": {"description": "Ignored: a place for YAML anchors."}},
+    }
+
+
+def json_schema_text() -> str:
+    return json.dumps(json_schema(), indent=2) + "\n"

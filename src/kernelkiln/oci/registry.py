@@ -1,0 +1,134 @@
+"""Read from a registry with the credentials that `docker login` stored."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import requests
+import urllib3
+
+from kernelkiln.errors import HostError, InputError
+from kernelkiln.oci.reference import DOCKER_HUB, Reference
+from kernelkiln.oci.streams import Readable
+
+MAX_MANIFEST_BYTES = 4 << 20
+
+_TIMEOUT = (10, 60)
+_MANIFEST_TYPES = (
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.oci.image.manifest.v1+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+)
+_LOOPBACK = re.compile(r"(localhost|127(\.[0-9]+){3})(:[0-9]+)?")
+
+
+class Registry:
+    """One repository of a registry."""
+
+    def __init__(self, reference: Reference) -> None:
+        self.reference = reference
+        host = "registry-1.docker.io" if reference.host == DOCKER_HUB else reference.host
+        # As for Docker, loopback is the one place where plain HTTP is expected.
+        scheme = "http" if _LOOPBACK.fullmatch(host) else "https"
+        self._url = f"{scheme}://{host}/v2/{reference.path}"
+        self._place = f"{reference.host}/{reference.path}"
+        self._authorization: str | None = None
+
+    def manifest(self, version: str) -> tuple[str, bytes]:
+        """The digest and the bytes of the manifest or index under a tag or digest."""
+        with self.get(f"manifests/{version}", accept=", ".join(_MANIFEST_TYPES)) as response:
+            body = b""
+            try:
+                for chunk in response.iter_content(1 << 16):
+                    body += chunk
+                    if len(body) > MAX_MANIFEST_BYTES:
+                        raise InputError("the manifest is too large to be one", "check the name", self._place)
+            except requests.RequestException as error:
+                raise self.unreachable(error) from error
+        digest = f"sha256:{hashlib.sha256(body).hexdigest()}"
+        if version.startswith("sha256:") and version != digest:
+            raise InputError(f"the registry's manifest does not match {version}", "push it again", self._place)
+        return digest, body
+
+    @contextmanager
+    def blob(self, digest: str) -> Iterator[Readable]:
+        with self.get(f"blobs/{digest}") as response:
+            try:
+                yield response.raw
+            except urllib3.exceptions.HTTPError as error:
+                raise self.unreachable(error) from error
+
+    def get(self, path: str, accept: str = "*/*") -> requests.Response:
+        """A streamed response, which the caller closes."""
+        try:
+            response = self._request(path, accept)
+            if response.status_code == requests.codes.unauthorized:
+                response.close()
+                self._authorization = self._answer(response.headers.get("WWW-Authenticate", ""))
+                response = self._request(path, accept)
+        except requests.RequestException as error:
+            raise self.unreachable(error) from error
+        if response.ok:
+            return response
+        response.close()
+        if response.status_code == requests.codes.not_found:
+            raise InputError(f"the registry has no {path}", "check the name and the tag", self._place)
+        raise HostError(
+            f"the registry answered {response.status_code} {response.reason}",
+            f"check the name, or run `docker login {self.reference.host}`",
+            self._place,
+        )
+
+    def unreachable(self, error: Exception) -> HostError:
+        return HostError(
+            f"the registry cannot be reached ({type(error).__name__})",
+            "check the network, the proxy and the CA bundle",
+            self._place,
+        )
+
+    def _request(self, path: str, accept: str) -> requests.Response:
+        headers = {"Accept": accept, "Accept-Encoding": "identity"}
+        headers |= {"Authorization": self._authorization} if self._authorization else {}
+        return requests.get(f"{self._url}/{path}", headers=headers, timeout=_TIMEOUT, stream=True)
+
+    def _answer(self, challenge: str) -> str | None:
+        login = _stored_login(self.reference.host)
+        basic = f"Basic {login}" if login else None
+        fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
+        if not challenge.lower().startswith("bearer") or "realm" not in fields:
+            return basic
+        reply = requests.get(
+            fields["realm"],
+            params={"service": fields.get("service"), "scope": f"repository:{self.reference.path}:pull"},
+            headers={"Authorization": basic} if basic else {},
+            timeout=_TIMEOUT,
+        )
+        tokens = reply.json() if reply.ok else {}
+        token = tokens.get("token") or tokens.get("access_token")
+        return f"Bearer {token}" if token else None
+
+
+def _stored_login(host: str) -> str | None:
+    """`user:password` in base64, from Docker's config or its credential helper."""
+    server = "https://index.docker.io/v1/" if host == DOCKER_HUB else host
+    folder = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
+    try:
+        config: dict[str, Any] = json.loads((folder / "config.json").read_text())
+        if helper := config.get("credHelpers", {}).get(server) or config.get("credsStore"):
+            command = [f"docker-credential-{helper}", "get"]
+            answer = subprocess.run(command, input=server, capture_output=True, text=True, timeout=30)
+            login = json.loads(answer.stdout)
+            return base64.b64encode(f"{login['Username']}:{login['Secret']}".encode()).decode()
+        return str(config["auths"][server]["auth"])
+    except (OSError, ValueError, KeyError, subprocess.TimeoutExpired):
+        return None

@@ -1,0 +1,1 @@
+"""The formats that kiln stores. Each carries a version."""

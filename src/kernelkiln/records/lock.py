@@ -1,0 +1,111 @@
+"""The lock of one release on one CPU: names, versions and hashes, and never a URL."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+
+from kernelkiln.errors import InputError
+
+# These end up in files that installers read, so a damaged lock must not be able to add an option.
+Token = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+!-]*$")]
+Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+Digest = Annotated[str, StringConstraints(pattern=r"^sha256:[0-9a-f]{64}$")]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", populate_by_name=True)
+
+
+class Request(Record):
+    """What an environment was resolved from. The lock is stale when the matrix asks for something else."""
+
+    manager: Literal["python", "conda"]
+    requirements: tuple[str, ...]
+    python: str | None = None
+    overrides: tuple[str, ...] = ()
+    as_of: str | None = None
+    indexes_sha256: str | None = None
+
+
+class Package(Record):
+    """A Python package has the hashes of the wheels that fit; a conda package has one file."""
+
+    name: Token
+    version: Token
+    sha256: tuple[Sha256, ...] = ()
+    sdist_sha256: Sha256 | None = None
+    subdir: Token | None = None
+    file: Token | None = None
+
+
+class Environment(Record):
+    request: Request
+    packages: tuple[Package, ...]
+
+    def package(self, name: str) -> Package | None:
+        return next((package for package in self.packages if package.name == name), None)
+
+
+class Base(Record):
+    """`unresolved` says how to get the digest, where the registry could not be asked for it."""
+
+    image: str
+    digest: Digest | None = None
+    unresolved: str | None = None
+
+    @property
+    def pinned(self) -> str:
+        return f"{self.image}@{self.digest}" if self.digest and "@" not in self.image else self.image
+
+
+class Upgrade(Record):
+    """One package's leave to be newer than the release's date."""
+
+    until: datetime
+    runtime_only: bool = False
+
+
+class Lock(Record):
+    schema_number: Literal[1] = Field(alias="schema")
+    release: str
+    cpu: str
+    bases: dict[str, Base]
+    upgrades: dict[Token, Upgrade] = {}
+    environments: dict[Token, Environment]
+
+    @classmethod
+    def parse(cls, text: str, place: str) -> Lock:
+        try:
+            return cls.model_validate_json(text)
+        except ValidationError as invalid:
+            error = invalid.errors()[0]
+        if error["loc"] == ("schema",) and error["type"] == "literal_error":
+            raise InputError("the lock is in a format that this kiln does not read", "upgrade kiln", place)
+        where = ".".join(map(str, error["loc"]))
+        raise InputError(
+            f"the lock is damaged: {where}{': ' if where else ''}{error['msg']}",
+            "restore it from version control, or delete it and run `kiln lock`",
+            place,
+        )
+
+    def text(self) -> str:
+        """JSON with a line per package, so that a diff reads as a list of upgrades."""
+        data = self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        lines = {}
+        for name, environment in data["environments"].items():
+            marker = f"<packages of {name}>"
+            rows = ",\n".join(f"        {json.dumps(package)}" for package in environment["packages"])
+            lines[json.dumps(marker)] = f"[\n{rows}\n      ]" if rows else "[]"
+            environment["packages"] = marker
+        text = json.dumps(data, indent=2)
+        for marker, rows in lines.items():
+            text = text.replace(f'"packages": {marker}', f'"packages": {rows}')
+        return text + "\n"
+
+    def digest(self) -> str:
+        return f"sha256:{hashlib.sha256(self.text().encode()).hexdigest()}"

@@ -1,0 +1,52 @@
+"""What a cell's image is meant to hold. Render writes it, and the gate holds the image to it."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from kernelkiln.errors import InputError
+from kernelkiln.records.findings import Waiver
+
+SCHEMA = 1
+
+
+@dataclass(frozen=True)
+class PromisedComponent:
+    """The hashes are those of the published files; `path` is a local folder compiled in their place."""
+
+    name: str
+    version: str
+    modules: list[str]
+    path: str | None = None
+    sdist_sha256: str | None = None
+    wheel_sha256: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Promise:
+    cell: str
+    release: str
+    target: str
+    cpu: str
+    arches: list[str]
+    versions: dict[str, str]
+    lock: str | None
+    components: list[PromisedComponent]
+    waivers: list[Waiver] = field(default_factory=list)
+
+    def text(self) -> str:
+        return json.dumps({"schema": SCHEMA, **asdict(self)}, indent=2) + "\n"
+
+    @classmethod
+    def parse(cls, text: str, place: str) -> Promise:
+        try:
+            data: dict[str, Any] = json.loads(text)
+            if data.pop("schema") != SCHEMA:
+                raise ValueError("its schema is not one that this kiln reads")
+            data["components"] = [PromisedComponent(**entry) for entry in data["components"]]
+            data["waivers"] = [Waiver(**entry) for entry in data.get("waivers", ())]
+            return cls(**data)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"this is not a cell's promise: {error}", "run `kiln render`", place) from None

@@ -1,0 +1,39 @@
+"""The TOML tables of upstream facts that ship in the package."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import tomli
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+Row = Mapping[str, Any]
+
+
+@cache
+def load_table(path: str) -> dict[str, Any]:
+    """The table at `path`, relative to the package."""
+    return tomli.loads((Path(__file__).parent / path).read_text(encoding="utf-8"))
+
+
+@cache
+def version_in(version: str, specifiers: str) -> bool:
+    return SpecifierSet(specifiers).contains(version, prereleases=True)
+
+
+def rows_for(version: str, rows: Iterable[Row]) -> list[Row]:
+    """The rows whose `versions` range holds `version`. A row with no range holds every version."""
+    return [row for row in rows if version_in(version, row.get("versions", ""))]
+
+
+def nearest_row(version: str, rows: Iterable[Row]) -> tuple[Row, bool]:
+    """The last row at or before `version` (else the first), and whether it is that very version's."""
+    wanted = Version(Version(version).base_version)
+    ordered = sorted(rows, key=lambda row: Version(row["version"]))
+    earlier = [row for row in ordered if Version(row["version"]) <= wanted]
+    row = earlier[-1] if earlier else ordered[0]
+    return row, Version(row["version"]) == wanted
