@@ -1,0 +1,67 @@
+"""The Docker engine, through its CLI: that alone has BuildKit, and follows the user's context."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+from dataclasses import dataclass
+from typing import Any
+
+from kernelkiln.errors import HostError
+
+_CPUS = {"amd64": "x86_64", "arm64": "aarch64"}
+
+
+@dataclass(frozen=True)
+class Engine:
+    id: str
+    version: str
+    cpu: str
+    cores: int
+    memory: int
+    root: str
+    context: str
+    # Whether it runs on this machine's own kernel and disks.
+    is_local: bool
+
+
+def docker(*arguments: str, timeout: float | None = 120) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(
+            ["docker", *arguments], stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=timeout
+        )
+    except FileNotFoundError:
+        raise HostError("Docker is not installed", "install Docker Engine 20.10 or later") from None
+    except subprocess.TimeoutExpired:
+        raise HostError(f"`docker {arguments[0]}` did not answer", "check the engine with `docker info`") from None
+
+
+def find_engine() -> Engine:
+    result = docker("info", "--format", "{{json .}}", timeout=30)
+    try:
+        info: dict[str, Any] = json.loads(result.stdout)
+    except ValueError:
+        info = {}
+    if not info.get("ServerVersion"):
+        reason = " ".join(info.get("ServerErrors") or [result.stderr.strip()])
+        raise HostError(
+            f"the Docker engine does not answer: {reason}",
+            "start Docker, and check that this user may reach it (`docker info`)",
+        )
+    return Engine(
+        id=info["ID"],
+        version=info["ServerVersion"],
+        cpu=_CPUS.get(info["Architecture"], info["Architecture"]),
+        cores=info["NCPU"],
+        memory=info["MemTotal"],
+        root=info["DockerRootDir"],
+        context=docker("context", "show").stdout.strip() or "default",
+        is_local=(info["Name"], info["KernelVersion"]) == (os.uname().nodename, os.uname().release),
+    )
+
+
+def inspect_image(name: str) -> dict[str, Any] | None:
+    """The engine's record of a local image, or None when it has no such image."""
+    result = docker("image", "inspect", "--", name)
+    return None if result.returncode else dict(json.loads(result.stdout)[0])

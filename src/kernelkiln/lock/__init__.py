@@ -1,0 +1,1 @@
+"""Pin everything that a cell's build downloads."""

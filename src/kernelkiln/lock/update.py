@@ -1,0 +1,163 @@
+"""Bring a lock in line with the matrix, moving nothing that need not move."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone
+
+from kernelkiln.components.torch import ships_with_torch
+from kernelkiln.errors import InputError, KilnError, Problem
+from kernelkiln.host.network import NetworkSettings
+from kernelkiln.lock import needs
+from kernelkiln.lock.conda import CondaResolver
+from kernelkiln.lock.python import PythonResolver
+from kernelkiln.lock.store import base_images
+from kernelkiln.matrix import Cell, Matrix
+from kernelkiln.matrix.extend import requirement_name
+from kernelkiln.oci.reference import Reference
+from kernelkiln.oci.registry import Registry
+from kernelkiln.records.lock import Base, Environment, Lock, Package, Request, Upgrade
+
+# What `--upgrade` calls the base images.
+BASE_NAMES = {"build-base": "build", "runtime-base": "runtime"}
+
+
+@dataclass(frozen=True)
+class Relocked:
+    lock: Lock
+    warnings: tuple[Problem, ...]
+
+
+def update_lock(
+    matrix: Matrix,
+    cell: Cell,
+    old: Lock | None,
+    network: NetworkSettings,
+    upgrade: Collection[str] = (),
+    *,
+    runtime_only: bool = False,
+) -> Relocked:
+    """Resolve the cell's release for its CPU. `upgrade` names packages to move past the release's date."""
+    release = cell.release
+    for name in upgrade:
+        if release.component(name) or name == "torch":
+            message = f"`{name}` is pinned by release {release.name}, so a lock cannot move it"
+            raise InputError(message, "change its version in the matrix", str(matrix.path))
+    now = datetime.now(timezone.utc).replace(microsecond=0)
+    upgrades = dict(old.upgrades) if old else {}
+    for name in set(upgrade) - BASE_NAMES.keys():
+        was_everywhere = name in upgrades and not upgrades[name].runtime_only
+        upgrades[name] = Upgrade(until=now, runtime_only=runtime_only and not was_everywhere)
+
+    resolver = _Resolver(cell, network, upgrades)
+    environments = {}
+    for name, request in needs.requests_for(release, matrix.folder).items():
+        moving = () if runtime_only and not _is_runtime(name) else upgrade
+        try:
+            environments[name] = resolver.refresh(name, request, old.environments.get(name) if old else None, moving)
+        except InputError as error:
+            raise InputError(f"release {release.name}: {error.message}", error.remedy, str(matrix.path)) from None
+
+    locked = {package.name for environment in environments.values() for package in environment.packages}
+    lock = Lock(
+        schema=1,
+        release=release.name,
+        cpu=cell.target.cpu,
+        bases=_bases(cell, old, {BASE_NAMES[name] for name in upgrade if name in BASE_NAMES}),
+        upgrades={name: upgrades[name] for name in sorted(upgrades) if name in locked},
+        environments=environments,
+    )
+    _require_component_files(matrix, cell, lock)
+    return Relocked(lock, tuple(_warnings(cell, lock)))
+
+
+def _is_runtime(environment: str) -> bool:
+    return environment in (needs.RUNTIME, needs.RUNTIME_PYTHON, needs.RUNTIME_TOOLKIT)
+
+
+class _Resolver:
+    def __init__(self, cell: Cell, network: NetworkSettings, upgrades: dict[str, Upgrade]) -> None:
+        self.upgrades = upgrades
+        self.python = PythonResolver(network, cell.release.indexes, cell.target.cpu)
+        self.conda = CondaResolver(network, cell.target.cpu)
+
+    def refresh(self, name: str, request: Request, old: Environment | None, moving: Collection[str]) -> Environment:
+        if old and old.request == request and not any(map(old.package, moving)):
+            return old
+        cutoff = _end_of(request.as_of) if request.as_of else None
+        later_cutoffs = {
+            package: upgrade.until
+            for package, upgrade in self.upgrades.items()
+            if (_is_runtime(name) or not upgrade.runtime_only) and (cutoff is None or upgrade.until > cutoff)
+        }
+        # A new date asks for that day's versions. Any other change keeps the pins that still fit.
+        same_day = old is not None and old.request.as_of == request.as_of
+        prefer = [package for package in old.packages if package.name not in moving] if old and same_day else []
+        resolver = self.conda if request.manager == "conda" else self.python
+        packages = resolver.resolve(request, cutoff, later_cutoffs=later_cutoffs, prefer=prefer)
+        return Environment(request=request, packages=tuple(_own_share(name, request, packages)))
+
+
+def _own_share(name: str, request: Request, packages: Sequence[Package]) -> list[Package]:
+    """torch's gigabytes are one layer that all components build on. Each adds only its small packages."""
+    if name == needs.BUILD_TORCH:
+        return [package for package in packages if ships_with_torch(package.name)]
+    if name.startswith(needs.COMPILE_PREFIX):
+        asked_for = set(map(requirement_name, request.requirements)) - {"torch"}
+        return [p for p in packages if not ships_with_torch(p.name) or p.name in asked_for]
+    return list(packages)
+
+
+def _end_of(day: str) -> datetime:
+    return datetime.fromisoformat(day).replace(tzinfo=timezone.utc) + timedelta(days=1)
+
+
+def _bases(cell: Cell, old: Lock | None, moving: Collection[str]) -> dict[str, Base]:
+    bases: dict[str, Base] = {}
+    looked_up: dict[str, Base] = {}
+    for role, image in base_images(cell.release).items():
+        known = old.bases.get(role) if old else None
+        known = known if known and known.image == image and known.digest else None
+        if known and role not in moving:
+            bases[role] = known
+            continue
+        try:
+            bases[role] = looked_up[image] = looked_up.get(image) or Base(image=image, digest=_digest_of(image))
+        except KilnError:
+            if known:
+                raise
+            bases[role] = looked_up[image] = Base(image=image, unresolved="run `kiln lock` where its registry answers")
+    return bases
+
+
+def _digest_of(image: str) -> str:
+    reference = Reference.parse(image)
+    return reference.digest or Registry(reference).manifest(reference.version)[0]
+
+
+def _require_component_files(matrix: Matrix, cell: Cell, lock: Lock) -> None:
+    for component in cell.release.components:
+        package = lock.environments[needs.RUNTIME].package(component.name)
+        if component.path or package is None:
+            continue
+        title = f"{component.name} {component.version}"
+        if component.can_compile and not package.sdist_sha256:
+            remedy = "give its source as a `path`, or set `prebuilt: true`"
+            raise InputError(f"the index has no source archive of {title}", remedy, str(matrix.path))
+        if component.prebuilt and not package.sha256:
+            message = f"{title} has no wheel for Python {cell.release.python} on {cell.target.cpu}"
+            raise InputError(message, "remove `prebuilt`", str(matrix.path))
+
+
+def _warnings(cell: Cell, lock: Lock) -> list[Problem]:
+    warnings = [
+        Problem(f"the digest of {image} is locked as unresolved: its registry did not give it", remedy, None, "warning")
+        for image, remedy in {base.image: base.unresolved for base in lock.bases.values()}.items()
+        if remedy
+    ]
+    for package in lock.environments[needs.RUNTIME].packages:
+        if not package.sha256 and not cell.release.component(package.name):
+            message = f"{package.name} {package.version} has no wheel, so it is built with unpinned tools"
+            warnings.append(Problem(message, "if it has device code, list it under `components`", None, "warning"))
+    return warnings

@@ -1,0 +1,123 @@
+"""The whole of images/ as it should be, and how the folder differs from that."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from kernelkiln.errors import Problem
+from kernelkiln.files import write_atomically
+from kernelkiln.lock.store import lock_path, one_cell_per_lock, read_lock, why_stale
+from kernelkiln.matrix import Cell, Matrix
+from kernelkiln.records.lock import Lock
+from kernelkiln.render import pins
+from kernelkiln.render.cell import GENERATED, promise_of, template_context
+from kernelkiln.render.templates import BUILT_IN, PACKAGE, Templates
+
+_SCRIPTS = ("install_conda.py", "kiln-requirements.txt", "nss_self.c")
+_CELL_FILES = ("Dockerfile", "Dockerfile.dockerignore", "promise.json")
+_SOURCE_IN_CHECKOUT = "src/kernelkiln"
+_SOURCE_COPY = "kiln/kernelkiln"
+_SOURCE_SUFFIXES = (".py", ".toml")
+
+
+@dataclass(frozen=True)
+class Drift:
+    path: Path
+    state: Literal["missing", "differs", "left over"]
+
+
+@dataclass
+class Rendering:
+    folder: Path
+    files: dict[Path, bytes] = field(default_factory=dict)
+    warnings: list[Problem] = field(default_factory=list)
+    # The pins of a stale lock are neither rewritten nor removed.
+    untouched: set[Path] = field(default_factory=set)
+
+    def add(self, name: str, content: str | bytes) -> None:
+        self.files[self.folder / name] = content.encode() if isinstance(content, str) else content
+
+    def drift(self) -> list[Drift]:
+        found = [
+            Drift(path, "differs" if path.is_file() else "missing")
+            for path, content in self.files.items()
+            # A checkout on Windows may have changed the line ends, and nothing else.
+            if not path.is_file() or path.read_bytes().replace(b"\r\n", b"\n") != content
+        ]
+        left_over = (p for p in self._generated() if p not in self.files and p.parent not in self.untouched)
+        return found + [Drift(path, "left over") for path in sorted(left_over)]
+
+    def write(self) -> list[Drift]:
+        """Make the folder match, and say what that took."""
+        drift = self.drift()
+        for item in drift:
+            if item.state == "left over":
+                item.path.unlink()
+                with suppress(OSError):
+                    item.path.parent.rmdir()
+            else:
+                write_atomically(item.path, self.files[item.path])
+        return drift
+
+    def _generated(self) -> Iterator[Path]:
+        """The files that an earlier render wrote. Anything else in the folder is the team's."""
+        for dockerfile in self.folder.glob("*/Dockerfile"):
+            if _begins_with(dockerfile, f"# {GENERATED}"):
+                yield from filter(Path.is_file, map(dockerfile.with_name, _CELL_FILES))
+        yield from (path for path in self.folder.glob("pins/*/*.txt") if _begins_with(path, pins.HEADER.strip()))
+        yield from _source_files(self.folder / _SOURCE_COPY)
+
+
+def render(matrix: Matrix) -> Rendering:
+    """Render every cell in memory. Nothing is written until `write` is called."""
+    rendering = Rendering(matrix.images_folder)
+    for script in _SCRIPTS:
+        rendering.add(f"scripts/{script}", (BUILT_IN / script).read_bytes())
+    kiln_source = _add_kiln(matrix, rendering)
+    locks = {cell.lock_name: _add_pins(matrix, cell, rendering) for cell in one_cell_per_lock(matrix.cells)}
+    digests = {name: lock.digest() for name, lock in locks.items() if lock}
+    templates = Templates(matrix.folder / "templates")
+    for cell in matrix.cells:
+        if cell.buildable:
+            lock = locks[cell.lock_name]
+            promise = promise_of(cell, lock, digests.get(cell.lock_name))
+            context = template_context(matrix, cell, lock, promise) | {"kiln_source": kiln_source}
+            rendering.add(f"{cell.name}/Dockerfile", templates.render("Dockerfile.j2", **context))
+            rendering.add(f"{cell.name}/Dockerfile.dockerignore", templates.render("dockerignore.j2", **context))
+            rendering.add(f"{cell.name}/promise.json", promise.text())
+    return rendering
+
+
+def _add_pins(matrix: Matrix, cell: Cell, rendering: Rendering) -> Lock | None:
+    lock = read_lock(matrix, cell)
+    if (reason := why_stale(matrix, cell, lock)) or lock is None:
+        remedy = "run `kiln lock`: until then its Dockerfiles cannot be built"
+        rendering.warnings.append(Problem(str(reason), remedy, str(lock_path(matrix, cell)), "warning"))
+        rendering.untouched.add(rendering.folder / "pins" / cell.lock_name)
+        return None
+    for name, text in pins.pin_files(cell.release, lock).items():
+        rendering.add(f"pins/{cell.lock_name}/{name}.txt", text)
+    return lock
+
+
+def _add_kiln(matrix: Matrix, rendering: Rendering) -> str:
+    """Put kiln where `docker build` can reach it with no kiln installed, and return that path."""
+    if (matrix.folder / _SOURCE_IN_CHECKOUT / "__init__.py").is_file():
+        return _SOURCE_IN_CHECKOUT
+    for path in _source_files(PACKAGE):
+        if not path.is_relative_to(BUILT_IN):
+            rendering.add(f"{_SOURCE_COPY}/{path.relative_to(PACKAGE)}", path.read_bytes())
+    return f"images/{_SOURCE_COPY}"
+
+
+def _source_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.suffix in _SOURCE_SUFFIXES)
+
+
+def _begins_with(path: Path, text: str) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(text)) == text.encode()
