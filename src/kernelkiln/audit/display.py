@@ -1,0 +1,151 @@
+"""A report for people: as text for a terminal, or as Markdown for a job summary."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from kernelkiln.audit.coverage import Status
+from kernelkiln.audit.diff import Comparison
+from kernelkiln.audit.report import Report
+from kernelkiln.hardware.arch import spell
+from kernelkiln.records.findings import Finding
+
+_WORDS: dict[Status, str] = {"native": "native", "ptx": "via PTX", "missing": "MISSING", "unused": "-"}
+_COLOURS = {"native": "32", "via PTX": "33", "MISSING": "1;31", "error": "1;31", "warning": "33", "LOST": "1;31"}
+_MARKUP = re.compile(r"([\\`*_\[\]<>|&~#!@$])")
+
+
+@dataclass
+class Page:
+    """The first row of `table` is its heading."""
+
+    table: list[list[str]]
+    findings: list[Finding]
+    conclusion: str
+    notes: list[str] = field(default_factory=list)
+
+    def text(self, *, colour: bool = False) -> str:
+        def paint(word: str) -> str:
+            code = _COLOURS.get(word.strip())
+            return f"\033[{code}m{word}\033[0m" if colour and code else word
+
+        rows = [list(map(_printable, row)) for row in self.table]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        table = [
+            "  ".join(paint(cell.ljust(width)) for cell, width in zip(row, widths, strict=True)).rstrip()
+            for row in rows
+        ]
+        findings = [
+            f"{paint(finding.severity)} [{finding.rule}] {_printable(_where(finding))}\n"
+            f"  {_printable(finding.message)}\n"
+            f"  {_printable(_what_next(finding))}"
+            for finding in self.findings
+        ]
+        blocks = ["\n".join(table), *findings, "\n".join(map(_printable, [*self.notes, self.conclusion]))]
+        return "\n\n".join(filter(None, blocks))
+
+    def markdown(self) -> str:
+        rows = [["**MISSING**" if cell == "MISSING" else _escaped(cell) for cell in row] for row in self.table]
+        table = [f"| {' | '.join(row)} |" for row in (rows[0], ["---"] * len(rows[0]), *rows[1:])] if rows else []
+        findings = [
+            f"- **{finding.severity}** `{finding.rule}` {_escaped(_where(finding))}: {_escaped(finding.message)}\n"
+            f"  - {_escaped(_what_next(finding))}"
+            for finding in self.findings
+        ]
+        blocks = [f"### {_escaped(self.conclusion)}", "\n".join(table), "\n".join(findings), *map(_escaped, self.notes)]
+        return "\n\n".join(filter(None, blocks))
+
+
+def report_page(report: Report, *, every_warning: bool = False) -> Page:
+    findings, hidden = (report.findings, 0) if every_warning else _abridged(report.findings)
+    notes = [f"Warnings not shown: {hidden}. `kiln audit --all` and the JSON have them."] if hidden else []
+    if report.compiled_at_run_time:
+        notes.append(f"Compiled at run time, so not in the table: kernels of {', '.join(report.compiled_at_run_time)}.")
+    notes += [f"Not checked: {what}." for what in report.not_checked]
+    return Page(_coverage_table(report), findings, _conclusion(report), notes)
+
+
+def comparison_page(comparison: Comparison) -> Page:
+    grouped: dict[tuple[str, ...], list[str]] = {}
+    for item in sorted(comparison.differences, key=lambda item: (not item.is_loss, item.package or "")):
+        change = " -> ".join(_WORDS.get(side, side) if side else "absent" for side in (item.old, item.new))  # type: ignore[call-overload]
+        grouped.setdefault(("LOST" if item.is_loss else "gained", item.package or "", item.what, change), []).append(
+            item.arch
+        )
+    table = [[*key, " ".join(arches)] for key, arches in grouped.items()]
+    outcome = "loses what is listed" if comparison.loses else "loses nothing"
+    return Page(
+        [["", "package", "what", "change", "on"], *table] if table else [],
+        comparison.new_errors,
+        f"{comparison.old.subject} -> {comparison.new.subject} {outcome}",
+    )
+
+
+def _coverage_table(report: Report) -> list[list[str]]:
+    if not report.coverage:
+        return []
+    own = {package: by_device for package, by_device in report.coverage.items() if not package.is_vendors}
+    vendors = [by_device for package, by_device in report.coverage.items() if package.is_vendors]
+    rows = [
+        [package.title, *(_WORDS[by_device[device].status] for device in report.devices)]
+        for package, by_device in (own or report.coverage).items()
+    ]
+    if own and vendors:
+        summary = [
+            "see below" if any(v[device].findings for v in vendors) and report.has_target else "advisory"
+            for device in report.devices
+        ]
+        rows.append([f"NVIDIA's libraries ({len(vendors)})", *summary])
+    drivers = [str(report.drivers[device] or "-") if report.runs_on(device) else "-" for device in report.devices]
+    return [["package", *map(str, report.devices)], *rows, ["oldest driver", *drivers]]
+
+
+def _conclusion(report: Report) -> str:
+    errors = sum(finding.severity == "error" for finding in report.findings)
+    counted = f"{errors} error{'' if errors == 1 else 's'}"
+    if not report.has_target:
+        supported = spell([device for device in report.devices if report.runs_on(device)])
+        return f"{report.subject} has kernels for {supported}" + (f", and {counted}" if errors else "")
+    if errors:
+        return f"{report.subject} fails the audit for {spell(report.devices)}, with {counted}"
+    return f"{report.subject} passes the audit for {spell(report.devices)}. No kernel was run"
+
+
+def _abridged(findings: Sequence[Finding]) -> tuple[list[Finding], int]:
+    """Errors must not drown in warnings. With no error, each package shows its first warning of each rule."""
+    has_errors = any(finding.severity == "error" for finding in findings)
+    first = {(finding.package, finding.rule): finding for finding in reversed(findings)}
+    shown = [
+        finding
+        for finding in findings
+        if finding.severity == "error"
+        or finding.waived
+        or (not has_errors and first[finding.package, finding.rule] is finding)
+    ]
+    return shown, len(findings) - len(shown)
+
+
+def _where(finding: Finding) -> str:
+    file = finding.file.rpartition("-packages/")[2] if finding.file else None
+    return ": ".join(filter(None, (finding.package, file)))
+
+
+def _what_next(finding: Finding) -> str:
+    return f"waived: {finding.waived}" if finding.waived else f"remedy: {finding.remedy}"
+
+
+def _printable(text: str) -> str:
+    """Names come from the audited files, and must not be able to drive a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _escaped(text: str) -> str:
+    # Inside a word, an underscore is no markup, and sm_120 should stay easy to search for.
+    return _MARKUP.sub(lambda m: m[0] if m[0] == "_" and _inside_word(m) else f"\\{m[0]}", _printable(text))
+
+
+def _inside_word(match: re.Match[str]) -> bool:
+    text, index = match.string, match.start()
+    return text[index - 1 : index].isalnum() and text[index + 1 : index + 2].isalnum()

@@ -1,0 +1,96 @@
+"""What surrounds a package when it is imported: its interpreter, its neighbours and the system."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from kernelkiln.audit.inventory import Inventory
+from kernelkiln.audit.tree import Kind, Tree
+
+_SITE = re.compile(r"(.*?)/(?:local/)?lib(?:64)?/(python3(?:\.\d+t?)?)/(?:site|dist)-packages")
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+@dataclass(frozen=True)
+class Environment:
+    """One folder of Python packages (or none, for a system library) in the tree around it."""
+
+    tree: Tree
+    site: str | None
+    env: Mapping[str, str]
+    # False for a wheel, which has no system around it.
+    has_system: bool
+
+    @cached_property
+    def prefix(self) -> str | None:
+        match = _SITE.fullmatch(self.site or "")
+        return match[1] if match else None
+
+    @cached_property
+    def interpreter(self) -> str | None:
+        """The real path of the Python that imports from this folder."""
+        match = _SITE.fullmatch(self.site or "")
+        if not match:
+            return None
+        prefix, name = match.groups()
+        folders = (self.site.partition("/lib")[0] if self.site else prefix, prefix)
+        candidates = [f"{folder}/bin/{program}" for program in (name, "python3") for folder in (prefix, *folders)]
+        found = next(filter(None, map(self.tree.find, candidates)), None)
+        # A virtual environment made with copies names its parent in pyvenv.cfg.
+        home = re.search(rb"^home\s*=\s*(\S.*?)\s*$", self.tree.read(f"{prefix}/pyvenv.cfg"), re.MULTILINE)
+        parent = self.tree.find(f"{home[1].decode(errors='replace')}/{name}") if home else None
+        return parent or found
+
+    @cached_property
+    def sites(self) -> list[str]:
+        """This folder, and its interpreter's own when it is allowed to see that one."""
+        own = [self.site] if self.site else []
+        sees_system = re.search(
+            rb"(?i)include-system-site-packages\s*=\s*true", self.tree.read(f"{self.prefix}/pyvenv.cfg")
+        )
+        if self.interpreter and (sees_system or "dist-packages" in str(self.site)):
+            base = posixpath.dirname(posixpath.dirname(self.interpreter))
+            name = posixpath.basename(self.interpreter)
+            others = (
+                f"{base}/lib/{name}/site-packages",
+                f"{base}/local/lib/{name}/dist-packages",
+                f"{base}/lib/python3/dist-packages",
+            )
+            own += [site for site in others if site not in own and self.tree.find(site, Kind.FOLDER)]
+        return own
+
+    def package_folder(self, inner: str) -> str | None:
+        return next(filter(None, (self.tree.find(f"{site}/{inner}", Kind.FOLDER) for site in self.sites)), None)
+
+    def which(self, program: str) -> str | None:
+        """Where a program is on the PATH, with this environment's own bin/ in front."""
+        if "/" in program:
+            return program if self.tree.find(program) else None
+        folders = [f"{self.prefix}/bin"] if self.prefix is not None else []
+        folders += (self.env.get("PATH") or _DEFAULT_PATH).split(":")
+        return next((path for folder in folders if self.tree.find(path := f"{folder}/{program}")), None)
+
+
+def environments_of(inventory: Inventory) -> dict[str | None, Environment]:
+    """By site. A wheel, a lone library and a plain folder of files have none: theirs is yet to be chosen."""
+    subject = inventory.subject
+    found = {}
+    for site in (*inventory.sites, None):
+        environment = Environment(subject.tree, site, subject.env, has_system=subject.kind != "wheel")
+        is_installed = environment.interpreter or environment.package_folder("torch/lib")
+        if subject.kind == "image" or (subject.kind == "folder" and is_installed):
+            found[site] = environment
+    return found
+
+
+def main_environment(inventory: Inventory) -> Environment | None:
+    """The one to judge other things against: the one with torch, if any has it."""
+    subject = inventory.subject
+    candidates = [Environment(subject.tree, site, subject.env, subject.kind != "wheel") for site in inventory.sites]
+    with_torch = [environment for environment in candidates if environment.package_folder("torch/lib")]
+    on_path = [e for e in with_torch if f"{e.prefix}/bin" in subject.env.get("PATH", "").split(":")]
+    return next(iter(on_path or with_torch or candidates), environments_of(inventory).get(None))

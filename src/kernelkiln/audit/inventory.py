@@ -1,0 +1,176 @@
+"""Which binaries a subject holds, and which package each belongs to."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from packaging.version import InvalidVersion, Version
+
+from kernelkiln.audit.inputs import Subject
+from kernelkiln.audit.scan import Binary
+from kernelkiln.audit.tree import Tree, owned_binaries
+from kernelkiln.components.kernels import known, sentinels
+
+_METADATA_FOLDER = re.compile(r"([^-]+)(?:-([^-]+))?.*\.(?:dist|egg)-info")
+# One of several builds of the same thing, such as ops_sm90.so or libfoo_cuda128.so, chosen at run time.
+VARIANT = re.compile(r"(?i)(?<![a-z])(sm_?\d{2,3}[af]?|cuda_?\d{2,3}|cu\d{3})(?![0-9])|(?<=_)\d{2,3}[af](?![a-z0-9])")
+
+_SITE_DEPTH = 4
+_VENDOR_FILES = "(NVIDIA libraries)"
+
+
+@dataclass(frozen=True, eq=False)
+class Library:
+    """`path` is where it is in the tree, `file` how a report names it, and `inner` its path in its package."""
+
+    path: str
+    file: str
+    inner: str
+    binary: Binary
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @cached_property
+    def is_vendors(self) -> bool:
+        return known("vendor_paths").search(self.path) is not None
+
+    @cached_property
+    def is_optional(self) -> bool:
+        # Below the top folder: a package that is itself a plugin is not optional to itself.
+        return known("optional_paths").search("/" + self.inner.partition("/")[2]) is not None
+
+    @cached_property
+    def is_variant(self) -> bool:
+        return VARIANT.search(self.inner.partition("/")[2] or self.inner) is not None
+
+
+@dataclass(eq=False)
+class Package:
+    """`site` is the folder it is installed in, and None for files that no distribution owns."""
+
+    name: str
+    version: str | None = None
+    site: str | None = None
+    libraries: list[Library] = field(default_factory=list)
+
+    @property
+    def is_vendors(self) -> bool:
+        return self.name == _VENDOR_FILES or known("vendor_packages").fullmatch(self.name) is not None
+
+    @property
+    def has_kernels(self) -> bool:
+        return any(library.binary.has_kernels for library in self.libraries)
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} {self.version}" if self.version else self.name
+
+
+@dataclass(frozen=True)
+class Inventory:
+    subject: Subject
+    packages: list[Package]
+    # The folders that hold Python packages.
+    sites: list[str]
+
+
+def take_inventory(subject: Subject) -> Inventory:
+    tree, top = subject.tree, subject.top
+    metadata: list[str] = []
+    if subject.kind == "library":
+        binary = tree.binary(top)
+        found = [(top, binary)] if binary else []
+    else:
+        found = sorted(tree.binaries(top, metadata), key=lambda item: item[0])
+    owners = _Owners(tree, metadata + _metadata_above(subject))
+    base = posixpath.dirname(top) if subject.kind == "library" else top
+    for path, binary in found:
+        package = owners.owner(path)
+        file = posixpath.relpath(path, base) if subject.kind != "image" else path
+        inner = posixpath.relpath(path, package.site) if package.site else "/".join(["", *file.split("/")[-2:]])
+        package.libraries.append(Library(path, file, inner, binary))
+    inside = [p for p in owners.packages if p.libraries or (p.site and f"{p.site}/".startswith(f"{top.rstrip('/')}/"))]
+    sites = {package.site for package in inside if package.site} if subject.kind != "library" else set()
+    return Inventory(subject, sorted(inside, key=lambda package: package.name), sorted(sites))
+
+
+def normalised(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def _metadata_above(subject: Subject) -> list[str]:
+    """A library or a package's folder, named by itself, still has a version if it is installed."""
+    folder = subject.top
+    for _ in range(_SITE_DEPTH):
+        if folder == "/":
+            break
+        folder = posixpath.dirname(folder)
+        if names := [name for name in subject.tree.names_in(folder) if name.endswith(".dist-info")]:
+            return [posixpath.join(folder, name) for name in names]
+    return []
+
+
+class _Owners:
+    def __init__(self, tree: Tree, metadata_folders: list[str]) -> None:
+        self._tree = tree
+        self._installed: dict[str, dict[str, tuple[Package, str]]] = {}
+        self._listed: dict[str, dict[str, Package]] = {}
+        self._loose: dict[str, Package] = {}
+        for folder in sorted(metadata_folders):
+            site, name = posixpath.split(folder)
+            if match := _METADATA_FOLDER.fullmatch(name):
+                package = Package(normalised(match[1]), _version(match[2]), site)
+                self._installed.setdefault(site, {})[package.name] = package, folder
+
+    @property
+    def packages(self) -> list[Package]:
+        installed = [package for site in self._installed.values() for package, _ in site.values()]
+        return [*installed, *self._loose.values()]
+
+    def owner(self, path: str) -> Package:
+        site = path
+        while site != "/":
+            site = posixpath.dirname(site)
+            if site in self._installed and (package := self._owner_in(site, posixpath.relpath(path, site))):
+                return package
+        name = _loose_name(path)
+        return self._loose.setdefault(name, Package(name))
+
+    def _owner_in(self, site: str, inner: str) -> Package | None:
+        installed = self._installed[site]
+        if site not in self._listed:
+            self._listed[site] = {
+                line.decode(errors="replace"): package
+                for package, folder in installed.values()
+                for line in owned_binaries(self._tree.read(f"{folder}/RECORD"))
+            }
+        by_name = installed.get(normalised(inner.partition("/")[0].removesuffix(".libs")))
+        # A wheel has one distribution, and all of it is that one's.
+        alone = next(iter(installed.values())) if len(installed) == 1 and site == "/" else None
+        return self._listed[site].get(inner) or next((entry[0] for entry in (by_name, alone) if entry), None)
+
+
+def _loose_name(path: str) -> str:
+    """For a file that no distribution lists: an editable install, a system library, or a file by itself."""
+    if known("vendor_paths").search(path):
+        return _VENDOR_FILES
+    if sentinel := next((sentinel for sentinel in sentinels() if sentinel.lives_in(path)), None):
+        return sentinel.package
+    parts = path.split("/")
+    for marker in ("site-packages", "dist-packages"):
+        if marker in parts[:-2]:
+            return normalised(parts[parts.index(marker) + 1])
+    with_sentinels = {sentinel.package for sentinel in sentinels()} | {"torch"}
+    return next((part for part in parts[-3:-1] if part in with_sentinels), parts[-1].partition(".")[0] or parts[-1])
+
+
+def _version(text: str | None) -> str | None:
+    try:
+        return str(Version(text)) if text else None
+    except InvalidVersion:
+        return None

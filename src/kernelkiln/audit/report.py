@@ -1,0 +1,88 @@
+"""An audit's result."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from kernelkiln.audit.coverage import Coverage
+from kernelkiln.audit.driver import DriverNeed
+from kernelkiln.audit.inventory import Library, Package
+from kernelkiln.hardware.arch import Arch
+from kernelkiln.records.findings import Finding
+
+
+@dataclass(frozen=True)
+class Report:
+    """`devices` are the targets, or the common GPUs when there was none."""
+
+    subject: str
+    has_target: bool
+    devices: tuple[Arch, ...]
+    # Every package, and the coverage of those that have kernels.
+    packages: list[Package]
+    coverage: dict[Package, dict[Arch, Coverage]]
+    drivers: dict[Arch, DriverNeed | None]
+    findings: list[Finding]
+    compiled_at_run_time: list[str]
+    not_checked: list[str]
+
+    @property
+    def has_errors(self) -> bool:
+        return any(finding.severity == "error" for finding in self.findings)
+
+    @property
+    def verdict(self) -> Literal["pass", "fail"] | None:
+        return None if not self.has_target else "fail" if self.has_errors else "pass"
+
+    def runs_on(self, device: Arch) -> bool:
+        statuses = {by_device[device].status for by_device in self.coverage.values()}
+        return "missing" not in statuses and bool(statuses - {"unused"})
+
+    def summary_json(self) -> dict[str, Any]:
+        """All but the list of containers, which for a whole image runs to megabytes."""
+        return {
+            "verdict": self.verdict,
+            "arches": list(map(str, self.devices)) if self.has_target else [],
+            "supports": [str(device) for device in self.devices if self.runs_on(device)],
+            "oldest_driver": {str(device): str(need) if need else None for device, need in self.drivers.items()},
+            "packages": [
+                {
+                    "name": package.name,
+                    "version": package.version,
+                    "vendor": package.is_vendors,
+                    "arches": {str(device): coverage.status for device, coverage in by_device.items()},
+                    "features": {str(device): c.features for device, c in by_device.items() if c.features},
+                }
+                for package, by_device in self.coverage.items()
+            ],
+            "compiled_at_run_time": self.compiled_at_run_time,
+            "not_checked": self.not_checked,
+            "findings": [finding.to_json() for finding in self.findings],
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        libraries = [
+            _library_json(package, library)
+            for package in self.packages
+            for library in package.libraries
+            if library.binary.units or library.binary.relocatable_units
+        ]
+        return {"subject": self.subject, **self.summary_json(), "libraries": libraries}
+
+
+def _library_json(package: Package, library: Library) -> dict[str, Any]:
+    # One object for each arch list, however many containers have it.
+    containers = {
+        codes: {
+            "cubins": [str(code) for code in codes if not code.is_ptx],
+            "ptx": [str(code) for code in codes if code.is_ptx],
+        }
+        for codes in {unit.codes for unit in library.binary.units}
+    }
+    return {
+        "file": library.file,
+        "package": package.name,
+        "cuda": library.binary.cuda_major,
+        "containers": [containers[unit.codes] for unit in library.binary.units],
+    }

@@ -1,0 +1,54 @@
+"""Bounds-checked random access to bytes that nobody vouches for."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+
+CHUNK_BYTES = 1 << 20
+
+
+class CorruptBinaryError(Exception):
+    """The bytes are not what their own headers say, or are past a limit."""
+
+
+class Blob:
+    """A range of a file or of memory. Files are read and not mapped, so one that shrinks is only an error."""
+
+    __slots__ = ("_pread", "_start", "size")
+
+    def __init__(self, pread: Callable[[int, int], bytes], size: int, start: int = 0) -> None:
+        self._pread = pread
+        self._start = start
+        self.size = size
+
+    @classmethod
+    def of_bytes(cls, data: bytes) -> Blob:
+        return cls(lambda length, offset: data[offset : offset + length], len(data))
+
+    @classmethod
+    def of_descriptor(cls, descriptor: int) -> Blob:
+        return cls(lambda length, offset: os.pread(descriptor, length, offset), os.fstat(descriptor).st_size)
+
+    def part(self, offset: int, length: int, what: str) -> Blob:
+        self._require(offset, length, what)
+        return Blob(self._pread, length, self._start + offset)
+
+    def read(self, offset: int, length: int, what: str) -> bytes:
+        self._require(offset, length, what)
+        data = self._pread(length, self._start + offset)
+        if len(data) != length:
+            raise CorruptBinaryError(f"it ends in the middle of {what}")
+        return data
+
+    def peek(self, offset: int, most: int) -> bytes:
+        """Up to `most` bytes: fewer at the end."""
+        return self.read(offset, min(most, self.size - offset), "its data") if offset < self.size else b""
+
+    def chunks(self) -> Iterator[bytes]:
+        for offset in range(0, self.size, CHUNK_BYTES):
+            yield self.peek(offset, CHUNK_BYTES)
+
+    def _require(self, offset: int, length: int, what: str) -> None:
+        if offset < 0 or length < 0 or offset + length > self.size:
+            raise CorruptBinaryError(f"it is truncated or corrupt: {what} lies past the end")

@@ -1,0 +1,29 @@
+"""Turn C++ symbols back into names, with the demangler in the host's C++ runtime."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+from collections.abc import Sequence
+
+# In a process of its own, with limits: a forged symbol can expand exponentially.
+_PROGRAM = """
+import ctypes, resource, sys
+resource.setrlimit(resource.RLIMIT_DATA, (200 << 20, 200 << 20))
+demangle = ctypes.CDLL("libc++abi.dylib" if sys.platform == "darwin" else "libstdc++.so.6")["__cxa_demangle"]
+demangle.restype = ctypes.c_char_p
+for symbol in sys.stdin.read().split():
+    name = demangle(symbol.encode(), None, None, None) if symbol.startswith("_Z") else None
+    print(name[:300].decode(errors="replace") if name else symbol, flush=True)
+"""
+
+
+def demangle(symbols: Sequence[str]) -> list[str]:
+    """One name for each symbol: the symbol itself where it cannot be demangled."""
+    command = [sys.executable, "-I", "-S", "-c", _PROGRAM]
+    try:
+        result = subprocess.run(command, input="\n".join(symbols), capture_output=True, text=True, timeout=5)
+    except (OSError, UnicodeError, subprocess.TimeoutExpired):
+        return list(symbols)
+    names = result.stdout.splitlines()
+    return names if len(names) == len(symbols) else list(symbols)

@@ -1,0 +1,207 @@
+"""What the dynamic loader reads from an ELF file, for any CPU.
+
+pyelftools builds an object for each symbol, which takes seconds on torch's libraries.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from kernelkiln.binary.blob import Blob, CorruptBinaryError
+
+MAGIC = b"\x7fELF"
+MACHINE_CUDA = 190
+MAX_TABLE_BYTES = 64 << 20
+MAX_SECTIONS = 200_000
+MAX_LINKS = 4096
+
+_MAX_NAME_BYTES = 1 << 16
+_TYPE_RELOCATABLE = 1
+_SHT_DYNAMIC, _SHT_NOBITS, _SHT_DYNSYM, _SHT_VERDEF, _SHT_VERNEED = 6, 8, 11, 0x6FFFFFFD, 0x6FFFFFFE
+_DT_NEEDED, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 14, 15, 29
+_SHN_XINDEX = 0xFFFF
+_STB_GLOBAL = 1
+_VER_FLG_WEAK = 2
+
+
+class _Layout(NamedTuple):
+    header: str  # type, machine, version, section table, flags, section size, count, names' index
+    section: str  # name, type, offset, size, link, info
+    dynamic: str  # tag, value
+    symbol: str  # name, binding and type, section
+
+
+_LAYOUTS = {
+    1: _Layout("16xHHI8xII6xHHH", "II8xIIII8x", "iI", "I8xBxH"),
+    2: _Layout("16xHHI16xQI6xHHH", "II16xQQII16x", "qQ", "IBxH16x"),
+}
+
+
+class _Section(NamedTuple):
+    name: int
+    type: int
+    offset: int
+    size: int
+    link: int
+    info: int
+
+
+@dataclass(frozen=True)
+class Linkage:
+    """`versions_needed` pairs a library with a symbol version that it must define, such as GLIBC_2.34."""
+
+    machine: int
+    soname: str | None = None
+    needed: tuple[str, ...] = ()
+    rpath: tuple[str, ...] = ()
+    runpath: tuple[str, ...] = ()
+    versions_needed: tuple[tuple[str, str], ...] = ()
+    versions_defined: frozenset[str] = frozenset()
+
+
+class Elf:
+    def __init__(self, blob: Blob) -> None:
+        self.blob = blob
+        ident = blob.read(0, 16, "the ELF header")
+        if ident[:4] != MAGIC or ident[4] not in _LAYOUTS or ident[5] not in (1, 2):
+            raise CorruptBinaryError("its ELF header is corrupt")
+        self._layout = _LAYOUTS[ident[4]]
+        self._order = "<" if ident[5] == 1 else ">"
+        self.abi_version = ident[8]
+        fields = self._unpack(self._layout.header, blob, 0, "the ELF header")
+        kind, self.machine, self.version, table_offset, self.flags, entry_size, count, names_index = fields
+        self.is_object_file = kind == _TYPE_RELOCATABLE
+        self._sections = self._read_sections(table_offset, entry_size, count) if table_offset else []
+        self._names_index = self._sections[0].link if names_index == _SHN_XINDEX and self._sections else names_index
+
+    @property
+    def has_sections(self) -> bool:
+        return bool(self._sections)
+
+    def sections_named(self, name: str) -> list[Blob]:
+        wanted = name.encode() + b"\0"
+        return [
+            self._content(section)
+            for section in self._sections
+            if section.type != _SHT_NOBITS and self._section_names.startswith(wanted, section.name)
+        ]
+
+    def section_name_table(self) -> Blob:
+        return self._content(self._at(self._names_index))
+
+    def linkage(self) -> Linkage:
+        tags: dict[int, list[str]] = {_DT_NEEDED: [], _DT_SONAME: [], _DT_RPATH: [], _DT_RUNPATH: []}
+        for section in self._of_type(_SHT_DYNAMIC):
+            strings = self._content(self._at(section.link))
+            for index, (tag, value) in enumerate(self._rows(self._layout.dynamic, section)):
+                if tag == 0:
+                    break
+                _within_link_limit(index)
+                if tag in tags:
+                    tags[tag].append(_string(strings, value))
+        return Linkage(
+            machine=self.machine,
+            soname=next(iter(tags[_DT_SONAME]), None),
+            needed=tuple(tags[_DT_NEEDED]),
+            rpath=tuple(filter(None, ":".join(tags[_DT_RPATH][:1]).split(":"))),
+            runpath=tuple(filter(None, ":".join(tags[_DT_RUNPATH][:1]).split(":"))),
+            versions_needed=tuple(self._versions_needed()),
+            versions_defined=frozenset(self._versions_defined()),
+        )
+
+    def symbols(self, *, defined: bool) -> Iterator[bytes]:
+        """The names that it exports, or else those that it cannot load without."""
+        for section in self._of_type(_SHT_DYNSYM):
+            strings = self._table(self._at(section.link))
+            # Names may share their tails, but a forged table could make each as long as the whole.
+            budget = 4 * len(strings) + _MAX_NAME_BYTES
+            for start, info, index in self._rows(self._layout.symbol, section):
+                if (index and info >> 4) if defined else (not index and info >> 4 == _STB_GLOBAL):
+                    end = strings.find(b"\0", start)
+                    if end < 0 or (budget := budget - (end - start)) < 0:
+                        raise CorruptBinaryError("its symbol table is corrupt")
+                    yield strings[start:end]
+
+    def _versions_needed(self) -> Iterator[tuple[str, str]]:
+        count = 0
+        for section in self._of_type(_SHT_VERNEED):
+            strings, table = self._content(self._at(section.link)), self._content(section)
+            for offset, (file, first, _) in self._chain("4xIII", table, 0):
+                for _, (flags, name, _) in self._chain("4xH2xII", table, offset + first):
+                    _within_link_limit(count := count + 1)
+                    if not flags & _VER_FLG_WEAK:
+                        yield _string(strings, file), _string(strings, name)
+
+    def _versions_defined(self) -> Iterator[str]:
+        for section in self._of_type(_SHT_VERDEF):
+            strings, table = self._content(self._at(section.link)), self._content(section)
+            for offset, (first, _) in self._chain("12xII", table, 0):
+                yield _string(strings, self._unpack("I", table, offset + first, "a symbol version")[0])
+
+    def _chain(self, layout: str, table: Blob, offset: int) -> Iterator[tuple[int, tuple[int, ...]]]:
+        """Records whose last field is the distance to the next."""
+        for index in range(table.size):
+            _within_link_limit(index)
+            fields = self._unpack(layout, table, offset, "a symbol version")
+            yield offset, fields
+            if not fields[-1]:
+                return
+            offset += fields[-1]
+
+    def _read_sections(self, offset: int, entry_size: int, count: int) -> list[_Section]:
+        layout = struct.Struct(self._order + self._layout.section)
+        # With very many sections, the first one holds their number.
+        count = count or self._unpack(self._layout.section, self.blob, offset, "the section table")[3]
+        if entry_size != layout.size or count > MAX_SECTIONS:
+            raise CorruptBinaryError("its section table is corrupt")
+        return list(
+            map(_Section._make, layout.iter_unpack(self.blob.read(offset, count * entry_size, "the section table")))
+        )
+
+    @cached_property
+    def _section_names(self) -> bytes:
+        return self._table(self._at(self._names_index))
+
+    def _of_type(self, kind: int) -> list[_Section]:
+        """The loader uses one section of each of these types."""
+        return [section for section in self._sections if section.type == kind][:1]
+
+    def _at(self, index: int) -> _Section:
+        if index >= len(self._sections):
+            raise CorruptBinaryError("its section table is corrupt: a section refers to one that is not there")
+        return self._sections[index]
+
+    def _content(self, section: _Section) -> Blob:
+        return self.blob.part(section.offset, section.size, "a section")
+
+    def _table(self, section: _Section) -> bytes:
+        content = self._content(section)
+        if content.size > MAX_TABLE_BYTES:
+            raise CorruptBinaryError(f"one of its tables is over the limit of {MAX_TABLE_BYTES >> 20} MiB")
+        return content.read(0, content.size, "a table")
+
+    def _rows(self, layout: str, section: _Section) -> Iterator[tuple[int, ...]]:
+        row = struct.Struct(self._order + layout)
+        table = memoryview(self._table(section))
+        return row.iter_unpack(table[: len(table) - len(table) % row.size])
+
+    def _unpack(self, layout: str, blob: Blob, offset: int, what: str) -> tuple[int, ...]:
+        layout = self._order + layout
+        return struct.unpack(layout, blob.read(offset, struct.calcsize(layout), what))
+
+
+def _string(strings: Blob, offset: int) -> str:
+    for length in (128, 8192):
+        text, terminator, _ = strings.peek(offset, length).partition(b"\0")
+        if terminator:
+            return text.decode(errors="backslashreplace")
+    raise CorruptBinaryError("its string table is corrupt")
+
+
+def _within_link_limit(count: int) -> None:
+    if count > MAX_LINKS:
+        raise CorruptBinaryError(f"it has more than the limit of {MAX_LINKS:,} links or symbol versions")
