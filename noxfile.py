@@ -1,0 +1,82 @@
+"""Run these with `./nox`, which installs what they need. `./nox -l` lists them."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+import nox
+
+ROOT = Path(__file__).resolve().parent
+
+
+def python(session: nox.Session, *arguments: str) -> None:
+    session.run(sys.executable, *arguments)
+
+
+def register_factory() -> None:
+    try:
+        from kernelkiln import sessions
+    except ModuleNotFoundError:
+        if Path(sys.prefix) == ROOT / ".venv":
+            raise
+        # Some other nox was started. Hand over to the one that has kiln beside it.
+        os.execv(ROOT / "nox", ["nox", *sys.argv[1:]])
+    sessions.register(ROOT / "matrix.yaml")
+
+
+register_factory()
+
+
+@nox.session(python=False)
+def lint(session: nox.Session) -> None:
+    """Run ruff on all code, mypy on the source, and the import rules."""
+    python(session, "-m", "ruff", "check")
+    python(session, "-m", "ruff", "format", "--check")
+    python(session, "-m", "mypy")
+    session.run(str(Path(sys.executable).with_name("lint-imports")), "--no-cache")
+
+
+@nox.session(python=False)
+def tests(session: nox.Session) -> None:
+    """Run the tests, with real nvcc and a real Docker engine."""
+    python(session, "-m", "pytest", *session.posargs)
+
+
+@nox.session(python=False, default=False, name="real-build")
+def real_build(session: nox.Session) -> None:
+    """Build the real sm120 image and check it. This is the slow one."""
+    python(session, "-m", "pytest", "-m", "real", "tests/real/test_image.py", "-v", "-s", *session.posargs)
+
+
+@nox.session(python=False, default=False, name="real-wheels")
+def real_wheels(session: nox.Session) -> None:
+    """Download published wheels, audit them, and compare with cuobjdump."""
+    python(session, "-m", "pytest", "-m", "real", "tests/real/test_wheels.py", "-v", *session.posargs)
+
+
+@nox.session(python=False, default=False)
+def benchmark(session: nox.Session) -> None:
+    """Measure `matrix` or `audit`, or both."""
+    for name in session.posargs or ("matrix", "audit"):
+        python(session, "-m", f"benchmarks.{name}")
+
+
+@nox.session(default=False, reuse_venv=True)
+def fuzz(session: nox.Session) -> None:
+    """Fuzz the binary parsers with atheris, for ten minutes unless told otherwise."""
+    session.install("atheris", "--editable", ".")
+    session.run("python", "tests/fuzz_binaries.py", *(session.posargs or ["-max_total_time=600"]))
+
+
+@nox.session(python=False, default=False)
+def pins(session: nox.Session) -> None:
+    """Pin kiln's own dependencies again, and write the JSON Schema."""
+    from kernelkiln.matrix.schema import json_schema_text
+
+    compile_pins = ("-m", "uv", "pip", "compile", "--quiet", "--system-certs", "--universal", "--generate-hashes")
+    options = ("--python-version", "3.10", "--no-header", "--no-annotate", *session.posargs)
+    python(session, *compile_pins, *options, "--group", "image", "-o", "templates/kiln-requirements.txt")
+    python(session, *compile_pins, *options, "pyproject.toml", "--group", "dev", "-o", "requirements-dev.txt")
+    (ROOT / "matrix.schema.json").write_text(json_schema_text())

@@ -1,0 +1,87 @@
+"""Whether the machine is big enough for a build, and how many compilers it can run at once."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+
+from kernelkiln.errors import HostError
+from kernelkiln.files import cache_folder, write_atomically
+from kernelkiln.host.docker import Engine
+from kernelkiln.host.resources import GIB, Resources, local_resources
+from kernelkiln.matrix import Cell, Component
+
+OLDEST_ENGINE = (20, 10)
+
+# For the installers and the audit, which run beside the compilers.
+_RESERVED_MEMORY = 1 * GIB
+# A first build's image and cache, with torch and without. docs/building.md has the measurement.
+_FIRST_BUILD_DISK = {True: 32 * GIB, False: 4 * GIB}
+_LEAST_DISK = 2 * GIB
+
+
+def check_engine(engine: Engine, cell: Cell) -> None:
+    if tuple(map(int, re.findall(r"\d+", engine.version)[:2])) < OLDEST_ENGINE:
+        raise HostError(f"Docker Engine {engine.version} is too old", "upgrade to 20.10 or later")
+    if engine.cpu != cell.target.cpu:
+        raise HostError(
+            f"cell {cell.name} is for {cell.target.cpu}, and the Docker engine runs on {engine.cpu}",
+            f"build on {cell.target.cpu}, or point DOCKER_HOST at such an engine",
+        )
+
+
+def usable_resources(engine: Engine) -> Resources:
+    """The engine's cores and memory. It knows only totals, so on this machine the limits here count too."""
+    total = Resources(engine.cores, engine.memory)
+    local = local_resources() if engine.is_local else None
+    return total.within(local) if local else total
+
+
+def compile_jobs(resources: Resources, components: Sequence[Component]) -> int:
+    """Jobs for each component, given that BuildKit compiles them all at the same time."""
+    if not components:
+        return 1
+    by_memory = (resources.memory - _RESERVED_MEMORY) // sum(c.recipe.gib_per_job * GIB for c in components)
+    return max(1, min(-(-resources.cores // len(components)), by_memory))
+
+
+def check_memory(resources: Resources, components: Sequence[Component]) -> None:
+    needed = _RESERVED_MEMORY + sum(component.recipe.gib_per_job * GIB for component in components)
+    if resources.memory < needed:
+        raise HostError(
+            f"the build needs {_gib(needed)} of memory, and {_gib(resources.memory)} is available",
+            "free some, raise the limit, or pass --skip-checks to try anyway",
+        )
+
+
+def check_disk(engine: Engine, cell: Cell) -> str | None:
+    """Raises when the build cannot fit. Returns a caution when it may not."""
+    try:
+        free = shutil.disk_usage(engine.root).free if engine.is_local else None
+    except OSError:
+        free = None
+    if free is None:
+        return "the engine's disk is out of sight, so its free space was not checked"
+    first_build = _FIRST_BUILD_DISK[bool(cell.release.torch)]
+    # Docker takes minutes to size its cache, so a mark remembers that the big layers may be in it.
+    big_layers = f"{engine.id} {cell.release.cuda} {cell.release.torch}"
+    mark = cache_folder() / "begun" / hashlib.sha256(big_layers.encode()).hexdigest()
+    needed = _LEAST_DISK if mark.exists() else first_build
+    if free < needed:
+        raise HostError(
+            f"the build needs about {_gib(needed)} of disk, and {_gib(free)} is free",
+            "make room (`docker system df` shows what Docker holds), or pass --skip-checks to try anyway",
+            engine.root,
+        )
+    with suppress(HostError):
+        write_atomically(mark, "")
+    if free < first_build:
+        return f"{_gib(free)} of disk is free: enough with the cache, and not the {_gib(first_build)} without it"
+    return None
+
+
+def _gib(size: int) -> str:
+    return f"{size / GIB:.1f} GiB"

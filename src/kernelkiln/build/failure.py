@@ -1,0 +1,79 @@
+"""Turn a failed build into its cause, the lines that show it, and the remedy."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernelkiln.build.progress import Progress, Step
+from kernelkiln.errors import BuildFailedError, BuildOutOfMemoryError, HostError, KilnError
+
+_MOST_LINES = 30
+_LONGEST_LINE = 400
+
+_ERROR = re.compile(r"\berror\b[: ]|^\s*E: |\bfatal\b|\w+Error\b|undefined reference", re.IGNORECASE)
+# What pip and ninja say of any failure at all.
+_WRAPPING = re.compile(
+    r"subprocess-exited-with-error|originates from a subprocess|Failed (building|to build)|\bwarning\b"
+)
+
+_CAUSES: tuple[tuple[str, type[KilnError], str, str], ...] = (
+    (
+        r"No space left on device",
+        HostError,
+        "the disk is full",
+        "make room (`docker system df` shows what Docker holds), then build again: finished stages are kept",
+    ),
+    (
+        r"Killed signal terminated|^\s*Killed\s*$|died due to signal 9|exit code: 137|[Cc]annot allocate memory",
+        BuildOutOfMemoryError,
+        "a process was killed, most likely for want of memory",
+        "build again with a lower --jobs: finished stages are kept",
+    ),
+    (
+        r"[Hh]ash mismatch|DO NOT MATCH THE HASHES|[Cc]hecksum mismatch",
+        BuildFailedError,
+        "a download does not have the hash in the lock",
+        "do not relock until you know why: check the mirror, and the lock's history",
+    ),
+    (
+        r"Failed to (fetch|download)|Temporary failure (resolving|in name)|error sending request|Max retries",
+        HostError,
+        "a download failed",
+        "check the network or the mirror, then build again: finished stages are kept",
+    ),
+)
+
+
+def explain(progress: Progress, log: Path) -> KilnError:
+    step = progress.failed_step()
+    lines = [*step.output] or [step.error] if step else [line for line in progress.other_lines if line.strip()]
+    where = f"stage {step.title}" if step else "Docker"
+    if step and step.action == "audit the kernels" and "exit code: 137" not in step.error:
+        return BuildFailedError(
+            f"the image failed its audit, so nothing was tagged:\n{_quote(lines[-4 * _MOST_LINES :])}",
+            "act on the findings above, and build again",
+            str(log),
+        )
+    evidence = [*lines, step.error] if step else lines
+    for pattern, kind, cause, remedy in _CAUSES:
+        if found := [line for line in evidence if re.search(pattern, line)]:
+            return kind(f"{where} failed: {cause}:\n{_quote(found[:5])}", remedy, str(log))
+    return BuildFailedError(f"{where} failed:\n{_quote(telling_lines(lines))}", _remedy(step), str(log))
+
+
+def telling_lines(lines: Sequence[str]) -> list[str]:
+    """The first errors, each with the lines that follow it: a compiler's first is the cause of the rest."""
+    starts = [i for i, line in enumerate(lines) if _ERROR.search(line) and not _WRAPPING.search(line)]
+    shown = sorted({i for start in starts for i in range(start, min(start + 3, len(lines)))})
+    return [lines[i] for i in shown[:_MOST_LINES]] or list(lines[-_MOST_LINES:])
+
+
+def _remedy(step: Step | None) -> str:
+    what = "fix the source or the component's settings" if step and step.action == "compile" else "fix the cause"
+    return f"{what}, and build again: finished stages are kept. The log has the whole output"
+
+
+def _quote(lines: Sequence[str]) -> str:
+    return "\n".join(f"  | {line[:_LONGEST_LINE]}" for line in lines)

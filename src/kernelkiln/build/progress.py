@@ -1,0 +1,100 @@
+"""Follow BuildKit's plain output: which step runs, which were cached, and what a failed one said."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+State = Literal["running", "done", "cached", "failed", "canceled"]
+
+_LINE = re.compile(r"#(\d+) (.*)")
+_HEADING = re.compile(r"\[(?:linux/\S+ )?(\S+) +(\d+/\d+)\] (.*)")
+_OUTPUT = re.compile(r"\d+\.\d+(?: (.*))?")
+_DONE = re.compile(r"DONE ([0-9.]+)s")
+_EXPORT = "exporting to image"
+_KEPT_LINES = 2000
+
+# What a step does, told by the first of these that its command matches.
+_ACTIONS = (
+    (r"id=kiln-jobs", "compile"),
+    (r"kiln gate", "audit the kernels"),
+    (r"install_conda", "install conda packages"),
+    (r"apt-get install", "install system packages"),
+    (r"pip\b.* download", "download"),
+    (r"from=wheel-(\S+?),", r"install \1"),
+    (r"pip install", "install Python packages"),
+    (r"^COPY .* (\S+)$", r"copy \1"),
+)
+
+
+@dataclass
+class Step:
+    stage: str
+    position: str
+    command: str
+    state: State = "running"
+    seconds: float = 0.0
+    error: str = ""
+    output: deque[str] = field(default_factory=lambda: deque(maxlen=_KEPT_LINES))
+
+    @property
+    def action(self) -> str:
+        for pattern, action in _ACTIONS:
+            if match := re.search(pattern, self.command):
+                return match.expand(action)
+        return "write the image" if self.command == _EXPORT else "set up"
+
+    @property
+    def title(self) -> str:
+        return f"{' '.join(filter(None, (self.stage, self.position)))}: {self.action}"
+
+
+class Progress:
+    """Feed it lines. It calls `on_change` when a step starts, prints or ends."""
+
+    def __init__(self, on_change: Callable[[Step], None]) -> None:
+        self.steps: dict[str, Step] = {}
+        self.other_lines: deque[str] = deque(maxlen=_KEPT_LINES)
+        self._on_change = on_change
+
+    def feed(self, line: str) -> None:
+        match = _LINE.fullmatch(line)
+        if not match:
+            self.other_lines.append(line)
+            return
+        number, text = match.groups()
+        if step := self.steps.get(number):
+            if not _advance(step, text):
+                return
+        elif (heading := _HEADING.fullmatch(text)) and not heading[3].startswith("FROM "):
+            step = self.steps[number] = Step(heading[1], heading[2], heading[3])
+        elif text == _EXPORT:
+            step = self.steps[number] = Step("final", "", text)
+        else:
+            return
+        self._on_change(step)
+
+    def failed_step(self) -> Step | None:
+        return next((step for step in self.steps.values() if step.state == "failed"), None)
+
+    def compiled_stages(self) -> list[str]:
+        return [step.stage for step in self.steps.values() if step.action == "compile" and step.state == "done"]
+
+
+def _advance(step: Step, text: str) -> bool:
+    if output := _OUTPUT.fullmatch(text):
+        step.output.append(output[1] or "")
+    elif text == "CACHED":
+        step.state = "cached"
+    elif text == "CANCELED" or (text.startswith("ERROR") and "context canceled" in text):
+        step.state = "canceled"
+    elif text.startswith("ERROR"):
+        step.state, step.error = "failed", text.removeprefix("ERROR: ")
+    elif done := _DONE.fullmatch(text):
+        step.state, step.seconds = "done", float(done[1])
+    else:
+        return False
+    return True

@@ -1,0 +1,99 @@
+"""Find out in seconds whether all that a build downloads can be reached."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from urllib.parse import urlsplit
+
+import requests
+
+from kernelkiln.errors import HostError, KilnError
+from kernelkiln.host.docker import docker
+from kernelkiln.host.network import NetworkSettings, without_credentials
+from kernelkiln.lock import needs
+from kernelkiln.lock.conda import channel_of
+from kernelkiln.lock.python import PythonResolver
+from kernelkiln.matrix import Cell
+from kernelkiln.records.lock import Lock
+
+_TIMEOUT_SECONDS = 15
+
+
+def check_package_sources(cell: Cell, lock: Lock, network: NetworkSettings) -> None:
+    """Ask for the release's own packages and the toolkit's compiler, which stand for the rest."""
+    release = cell.release
+    wanted = [
+        package
+        for package in lock.environments[needs.RUNTIME].packages
+        if package.name == "torch" or release.component(package.name)
+    ]
+    wanted += lock.environments[needs.INSTALLERS].packages
+    resolver = PythonResolver(network, release.indexes, cell.target.cpu)
+    toolkit = lock.environments[needs.BUILD_TOOLKIT].packages[0]
+    toolkit_url = f"{channel_of(network).base_url.rstrip('/')}/{toolkit.subdir}/{toolkit.file}"
+    checks: dict[tuple[str, str], Callable[[], None]] = {
+        ("the Python index", "KILN_PYTHON_INDEX"): lambda: resolver.confirm_available(wanted, release.python),
+        ("conda-forge", "KILN_CONDA_CHANNEL"): lambda: _reach(toolkit_url, network),
+    }
+    if network.apt_mirror:
+        checks["the apt mirror", "KILN_APT_MIRROR"] = lambda: _reach(f"{network.apt_mirror}/", network, root=True)
+    _run_checks(checks)
+
+
+def check_apt_sources(images: Sequence[str], network: NetworkSettings) -> None:
+    """Each base names its own apt sources, unless a mirror replaces them."""
+    if network.apt_mirror:
+        return
+    for image in dict.fromkeys(images):
+        listing = docker(
+            *("run", "--rm", "--network", "none", "--user", "0", "--entrypoint", "apt-get", image),
+            *("--print-uris", "update"),
+        )
+        urls = re.findall(r"^'(https?://\S+/InRelease)'", listing.stdout, re.MULTILINE)
+        if not urls:
+            raise HostError(
+                f"the base {image} names no apt source, or has no apt",
+                "use a Debian or Ubuntu base, or name a mirror in KILN_APT_MIRROR",
+            )
+        _run_checks({("the base's apt source", "KILN_APT_MIRROR"): partial(_reach, urls[0], network)})
+
+
+def _run_checks(checks: dict[tuple[str, str], Callable[[], None]]) -> None:
+    with ThreadPoolExecutor() as pool:
+        futures = {source: pool.submit(check) for source, check in checks.items()}
+    failures = {}
+    for source, future in futures.items():
+        try:
+            future.result()
+        except KilnError as error:
+            failures[source] = error.message
+    if failures:
+        raise HostError(
+            "the build cannot get what it needs:\n"
+            + "\n".join(f"- {name}: {reason}" for (name, _), reason in failures.items()),
+            f"check the network, or name a mirror in {' and '.join(variable for _, variable in failures)}. "
+            "If every download is already in the build cache, pass --skip-checks",
+        )
+
+
+def _reach(url: str, network: NetworkSettings, *, root: bool = False) -> None:
+    """Start a download and drop it. A mirror's `root` need only answer: many refuse to list a folder."""
+    scheme = urlsplit(url).scheme
+    proxy = network.apt_options.get(f"Acquire::{scheme}::Proxy") if root or url.endswith("InRelease") else None
+    try:
+        with requests.get(
+            url,
+            stream=True,
+            timeout=_TIMEOUT_SECONDS,
+            verify=str(network.ca_bundle) if network.ca_bundle else True,
+            proxies={scheme: proxy} if proxy else None,
+        ) as response:
+            if response.ok or (root and response.status_code in (403, 404)):
+                return
+            reason = f"answers {response.status_code} {response.reason}"
+    except requests.RequestException as error:
+        reason = f"cannot be reached ({type(error).__name__})"
+    raise HostError(f"{without_credentials(url)} {reason}", "check the network")

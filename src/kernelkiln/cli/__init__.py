@@ -1,0 +1,120 @@
+"""The `kiln` command: a module per subcommand, imported only when it runs."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NoReturn
+
+from kernelkiln import __version__
+from kernelkiln.cli.output import print_json
+from kernelkiln.errors import EXIT_BUG, EXIT_INTERRUPTED, HostError, InputError, KilnError, choose_from
+
+COMMANDS = {
+    "init": "start a factory of your own in an empty folder",
+    "list": "list the matrix's cells",
+    "check": "give every reason why the matrix cannot work",
+    "lock": "pin every download by version and hash",
+    "render": "write each cell's Dockerfile under images/",
+    "build": "build, audit and tag a cell's image",
+    "audit": "tell whether a library, wheel, environment or image has code for a GPU",
+    "gate": "hold an environment to its cell's promise, as a Dockerfile's audit stage does",
+    "schema": "print the matrix's JSON Schema",
+}
+
+_EXIT_BROKEN_PIPE = 128 + signal.SIGPIPE
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(message, f"see `{self.prog} --help`")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run kiln, and return its exit code."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        with _stopping_as_for_ctrl_c():
+            code = _run(words)
+            sys.stdout.flush()
+            return code
+    except KeyboardInterrupt:
+        interrupted = KilnError("interrupted", "run it again: finished work is kept")
+        return _report(interrupted, words, "interrupted", EXIT_INTERRUPTED)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _EXIT_BROKEN_PIPE
+    except KilnError as error:
+        return _report(error, words, error.kind, error.exit_code)
+    except ModuleNotFoundError as error:
+        remedy = "use a full install of kernelkiln: the one inside an image only audits"
+        return _report(HostError(f"this command needs {error.name}", remedy), words, HostError.kind, 3)
+    except Exception as error:
+        bug = KilnError(f"a bug in kiln: {error!r}", "run it again with --debug, and report the traceback")
+        return _report(bug, words, bug.kind, EXIT_BUG)
+
+
+def _run(words: list[str]) -> int:
+    parser = _Parser(
+        prog="kiln",
+        description="Build LLM-serving images whose kernels are compiled, and audited, for your GPUs.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"kiln {__version__}")
+    _add_common_options(parser)
+    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND")
+    chosen = next((word for word in words if not word.startswith("-")), None)
+    if chosen is not None and chosen not in COMMANDS:
+        raise InputError(f"there is no command {chosen!r}", choose_from(chosen, list(COMMANDS)))
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name == chosen:
+            module = importlib.import_module(f"kernelkiln.cli.{name}")
+            module.configure(subparser)
+            _add_common_options(subparser)
+            subparser.set_defaults(run=module.run)
+    try:
+        arguments = parser.parse_args(words, argparse.Namespace(json=False))
+    except SystemExit:  # After --help or --version.
+        return 0
+    if chosen is None:
+        raise InputError("no command was given", "use one of: " + ", ".join(COMMANDS))
+    return int(arguments.run(arguments))
+
+
+def _add_common_options(parser: argparse.ArgumentParser) -> None:
+    for flag, text in (("--json", "print one JSON object"), ("--debug", "show the traceback of an error")):
+        parser.add_argument(flag, action="store_true", default=argparse.SUPPRESS, help=text)
+
+
+def _report(error: KilnError, words: list[str], kind: str, code: int) -> int:
+    if "--debug" in words:
+        import traceback
+
+        traceback.print_exc()
+    if "--json" in words:
+        print_json({"error": error.to_json() | {"kind": kind}})
+    else:
+        print(error, file=sys.stderr)
+    return code
+
+
+@contextmanager
+def _stopping_as_for_ctrl_c() -> Iterator[None]:
+    """CI cancels with SIGTERM, and a closed terminal sends SIGHUP. Both must stop what kiln started."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    # Under nohup, SIGHUP is ignored, and stays so.
+    numbers = [n for n in (signal.SIGTERM, signal.SIGHUP) if in_main_thread and signal.getsignal(n) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)

@@ -1,0 +1,85 @@
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import sys
+from dataclasses import replace
+
+from kernelkiln.audit import Policy, audit
+from kernelkiln.audit.diff import compare
+from kernelkiln.audit.display import Page, comparison_page, report_page
+from kernelkiln.cli.options import add_matrix_option
+from kernelkiln.cli.output import print_json
+from kernelkiln.errors import InputError
+from kernelkiln.hardware.arch import Arch
+from kernelkiln.hardware.drivers import parse_driver
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Where a name could be several things, put file:, archive:, image: or registry: before it."
+    what = parser.add_mutually_exclusive_group(required=True)
+    what.add_argument("what", nargs="?", metavar="WHAT", help="a library, wheel, folder, image archive or image")
+    what.add_argument("--diff", nargs=2, metavar=("OLD", "NEW"), help="show what an upgrade loses")
+    target = parser.add_mutually_exclusive_group()
+    target.add_argument(
+        "--arch", action="extend", type=_arches, default=[], help="a GPU, such as sm_120; repeat it, or use commas"
+    )
+    target.add_argument("--cell", help="take the arches and waivers of this cell of the matrix")
+    add_matrix_option(parser)
+    parser.add_argument("--driver", type=_driver, metavar="VERSION", help="the machine's driver, such as 575.57.08")
+    parser.add_argument("--against", metavar="ENV", help="the environment or image that it would be installed in")
+    parser.add_argument("--cpu", choices=("x86_64", "aarch64"), help="of a multi-platform image; default: x86_64")
+    parser.add_argument("--markdown", action="store_true", help="print Markdown, for a job summary")
+    parser.add_argument("--all", action="store_true", help="print every warning")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    policy = Policy(arguments.arch, arguments.driver, cpu=arguments.cpu)
+    if arguments.cell:
+        policy = _for_cell(policy, arguments)
+    if policy.driver and not policy.arches:
+        raise InputError("the driver that is needed depends on the GPU", "add --arch")
+    if arguments.diff:
+        comparison = compare(*(audit(name, policy, arguments.against) for name in arguments.diff))
+        result, page, failed = comparison.to_json, comparison_page(comparison), comparison.loses
+    else:
+        report = audit(arguments.what, policy, arguments.against)
+        result, page, failed = report.to_json, report_page(report, every_warning=arguments.all), report.has_errors
+    if arguments.json:
+        print_json(result())
+    else:
+        _print(page, markdown=arguments.markdown)
+    return int(failed)
+
+
+def _print(page: Page, *, markdown: bool) -> None:
+    print(page.markdown() if markdown else page.text(colour=sys.stdout.isatty() and not os.environ.get("NO_COLOR")))
+
+
+def _for_cell(policy: Policy, arguments: argparse.Namespace) -> Policy:
+    from kernelkiln.matrix import load_matrix
+
+    matrix = load_matrix(arguments.matrix)
+    cell = matrix.cell(arguments.cell)
+    if not cell.target.arches:
+        raise InputError(f"{cell.name} is an Ascend cell, which this kiln cannot audit", "choose a CUDA cell")
+    required = [component.name for component in cell.release.components]
+    return replace(
+        policy, arches=cell.target.arches, waivers=cell.waivers, required=required, cpu=policy.cpu or cell.target.cpu
+    )
+
+
+def _arches(text: str) -> list[Arch]:
+    try:
+        return [Arch.parse(word) for word in re.split(r"[\s,;]+", text.strip())]
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{error}; write one such as sm_120 or 12.0") from None
+
+
+def _driver(text: str) -> str:
+    try:
+        parse_driver(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return text.strip()

@@ -1,0 +1,62 @@
+"""Show a build's steps: live rows on a terminal, and plain lines in a CI log."""
+
+from __future__ import annotations
+
+import re
+
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
+from rich.table import Column
+
+from kernelkiln.build.progress import Step
+
+_COMPILE_UNIT = re.compile(r"^\s*\[(\d+/\d+)\]")
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+class StepDisplay:
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._live = Progress(
+            SpinnerColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True)),
+            console=self._console,
+            transient=True,
+            disable=not self._console.is_terminal,
+        )
+        self._running: dict[str, TaskID] = {}
+        self._ended: set[str] = set()
+
+    def __enter__(self) -> StepDisplay:
+        if not self._live.disable:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._live.disable:
+            self._live.stop()
+
+    def say(self, line: str) -> None:
+        self._console.print(line)
+
+    def update(self, step: Step) -> None:
+        if step.title in self._ended:
+            return
+        if step.title not in self._running:
+            self._running[step.title] = self._live.add_task(step.title)
+        if step.state != "running":
+            self._ended.add(step.title)
+            self._live.remove_task(self._running.pop(step.title))
+            took = f" ({duration(step.seconds)})" if step.state == "done" else ""
+            self.say(f"  {step.state:<8} {step.title}{took}")
+        elif step.output:
+            unit = _COMPILE_UNIT.match(step.output[-1])
+            if unit:
+                self._live.update(self._running[step.title], description=f"{step.title} [{unit[1]}]")
+            if self._live.disable and (unit or len(step.output) == 1):
+                self.say(f"  running  {step.title}" + (f" [{unit[1]}]" if unit else ""))

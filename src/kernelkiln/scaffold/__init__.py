@@ -1,0 +1,60 @@
+"""Start a team's own factory."""
+
+from __future__ import annotations
+
+import json
+from importlib.metadata import PackageNotFoundError, distribution
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from kernelkiln import __version__
+from kernelkiln.errors import InputError
+from kernelkiln.files import write_atomically
+from kernelkiln.matrix.schema import json_schema_text
+from kernelkiln.oci.reference import REPOSITORY
+from kernelkiln.render.templates import Templates
+
+DEFAULT_IMAGE = "kernelkiln/vllm-runtime"
+
+_FILES = {
+    "matrix.yaml": "init/matrix.yaml.j2",
+    "noxfile.py": "init/noxfile.py.j2",
+    ".github/workflows/check.yml": "init/check.yml.j2",
+}
+_IGNORED = (".kiln/", ".nox/", "__pycache__/")
+
+
+def start_factory(folder: Path, image: str = DEFAULT_IMAGE) -> list[Path]:
+    """Write a matrix, its schema, a noxfile and a workflow. Nothing is overwritten."""
+    if not REPOSITORY.fullmatch(image):
+        raise InputError(f"{image!r} is not an image repository", "write it in lower case, with no tag")
+    if folder.exists() and not folder.is_dir():
+        raise InputError("this is not a folder", "name an empty folder", str(folder))
+    templates = Templates(folder / "templates")
+    context = {"image": image, "requirement": json.dumps(own_requirement())}
+    files = {folder / name: templates.render(f"kiln/{template}", **context) for name, template in _FILES.items()}
+    files[folder / "matrix.schema.json"] = json_schema_text()
+    if taken := [str(path) for path in files if path.exists()]:
+        raise InputError(f"there is already {', '.join(taken)}", "use an empty folder, or move these away", str(folder))
+    if not (folder / ".gitignore").exists():
+        files[folder / ".gitignore"] = "\n".join(_IGNORED) + "\n"
+    for path, text in files.items():
+        write_atomically(path, text)
+    return list(files)
+
+
+def own_requirement() -> str:
+    """What installs this very kiln again: it need not have come from an index."""
+    try:
+        origin = json.loads(distribution("kernelkiln").read_text("direct_url.json") or "{}")
+    except PackageNotFoundError:
+        origin = {}
+    if "url" not in origin:
+        return f"kernelkiln=={__version__}"
+    url = urlsplit(origin["url"])
+    if url.scheme.startswith("http"):
+        url = url._replace(netloc=url.netloc.rpartition("@")[2])
+    # urlunsplit would drop the slashes of file:///.
+    address = f"{url.scheme}://{url.netloc}{url.path}"
+    vcs = origin.get("vcs_info")
+    return f"kernelkiln @ {vcs['vcs']}+{address}@{vcs['commit_id']}" if vcs else f"kernelkiln @ {address}"
