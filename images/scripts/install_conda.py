@@ -17,9 +17,7 @@ def record(channel: str, pin: str) -> rattler.RepoDataRecord:
     path, sha256 = pin.split()
     subdir, file = path.split("/")
     name, version, build = file.removesuffix(".conda").removesuffix(".tar.bz2").rsplit("-", 2)
-    package = rattler.PackageRecord(
-        name, version, rattler.BuildString(build), 0, subdir, sha256=bytes.fromhex(sha256)
-    )
+    package = rattler.PackageRecord(name, version, rattler.BuildString(build), 0, subdir, sha256=bytes.fromhex(sha256))
     return rattler.RepoDataRecord(package, file, f"{channel}/{path}", channel)
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelkiln.errors import HostError
+from kernelkiln.host.apt import unpack_package
 from kernelkiln.host.docker import Engine, docker, inspect_image
 from kernelkiln.host.network import NetworkSettings, without_credentials
 from kernelkiln.host.process import run_streaming
@@ -85,21 +86,10 @@ class Bases:
             self._run(["docker", "import", "--change", f"LABEL {ORIGIN_LABEL}=debootstrap", str(archive), name])
 
     def _debootstrap_program(self, folder: Path) -> tuple[str, dict[str, str]]:
-        """The installed one, or one that apt fetches and verifies without changing the host."""
         if installed := shutil.which("debootstrap"):
             return installed, {}
-        if not shutil.which("apt-get"):
-            raise HostError("debootstrap is needed to make the base, and is not installed", "install it")
-        (folder / "lists/partial").mkdir(parents=True)
-        options = {"Dir::State::Lists": folder / "lists", "Dir::Cache": folder, "APT::Sandbox::User": "root"}
-        apt = ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in options.items())]
-        # An unrelated source of the host's may be down. The download shows whether enough arrived.
-        run_streaming([*apt, "update"], self.log)
-        self._run([*apt, "download", "debootstrap"], cwd=folder)
-        self._run(["dpkg-deb", "--extract", str(next(folder.glob("debootstrap*.deb"))), str(folder / "tool")])
-        return str(folder / "tool/usr/sbin/debootstrap"), {
-            "DEBOOTSTRAP_DIR": str(folder / "tool/usr/share/debootstrap")
-        }
+        files = unpack_package("debootstrap", folder, self.log)
+        return str(files / "usr/sbin/debootstrap"), {"DEBOOTSTRAP_DIR": str(files / "usr/share/debootstrap")}
 
     def _run(self, command: list[str], **options: Any) -> None:
         lines: list[str] = []

@@ -18,6 +18,8 @@ _WRAPPING = re.compile(
     r"subprocess-exited-with-error|originates from a subprocess|Failed (building|to build)|\bwarning\b"
 )
 
+_SESSION_LOST = re.compile(r"rpc error: code = (Internal|Unavailable) |no active session")
+
 _CAUSES: tuple[tuple[str, type[KilnError], str, str], ...] = (
     (
         r"No space left on device",
@@ -44,6 +46,12 @@ _CAUSES: tuple[tuple[str, type[KilnError], str, str], ...] = (
         "check the network or the mirror, then build again: finished stages are kept",
     ),
 )
+
+
+def lost_its_connection(progress: Progress) -> bool:
+    """A busy engine sometimes drops the session that carries secrets and files. No command of ours failed."""
+    last = next((line for line in reversed(progress.other_lines) if line.startswith("ERROR")), "")
+    return _SESSION_LOST.search(last) is not None
 
 
 def explain(progress: Progress, log: Path) -> KilnError:

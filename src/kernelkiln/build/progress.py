@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from kernelkiln.host.network import without_credentials
+
 State = Literal["running", "done", "cached", "failed", "canceled"]
 
 _LINE = re.compile(r"#(\d+) (.*)")
@@ -55,12 +57,15 @@ class Step:
 class Progress:
     """Feed it lines. It calls `on_change` when a step starts, prints or ends."""
 
-    def __init__(self, on_change: Callable[[Step], None]) -> None:
+    def __init__(self, on_change: Callable[[Step], None], log: Callable[[str], None]) -> None:
         self.steps: dict[str, Step] = {}
         self.other_lines: deque[str] = deque(maxlen=_KEPT_LINES)
         self._on_change = on_change
+        self._log = log
 
     def feed(self, line: str) -> None:
+        line = without_credentials(line)
+        self._log(line)
         match = _LINE.fullmatch(line)
         if not match:
             self.other_lines.append(line)

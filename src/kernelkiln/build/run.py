@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from kernelkiln.build import capacity, sources
 from kernelkiln.build.base import Bases, ReadyBase
 from kernelkiln.build.buildx import buildx_command
-from kernelkiln.build.failure import explain
+from kernelkiln.build.failure import explain, lost_its_connection
 from kernelkiln.build.progress import Progress, Step
 from kernelkiln.build.secrets import write_secrets
 from kernelkiln.errors import HostError, InputError, choose_from
@@ -28,6 +28,8 @@ from kernelkiln.matrix import Cell, Component, Matrix
 from kernelkiln.records.lock import Lock
 from kernelkiln.render import render
 from kernelkiln.render.cell import origin_arg
+
+_ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
@@ -106,23 +108,38 @@ def build_cell(
             *write_secrets(network, jobs, Path(private)),
             ".",
         ]
-        progress = Progress(on_step)
-
-        def follow(line: str) -> None:
-            log(line)
-            progress.feed(without_credentials(line))
-
-        if run_streaming(command, follow, cwd=matrix.folder):
-            raise explain(progress, log_path)
+        stages = _run_docker(command, matrix.folder, log_path, log, say_and_log, on_step)
         return BuildResult(
             cell=cell.name,
             image=f"{matrix.image}:{tag}",
             id=id_file.read_text().strip(),
             prebuilt=[component.name for component in prebuilt],
-            compiled=sorted(stage.removesuffix("-from-source") for stage in progress.compiled_stages()),
+            compiled=sorted(stage.removesuffix("-from-source") for stage in stages),
             seconds=round(time.monotonic() - started, 1),
             log=log_path,
         )
+
+
+def _run_docker(
+    command: list[str],
+    folder: Path,
+    log_path: Path,
+    log: Callable[[str], None],
+    say: Callable[[str], None],
+    on_step: Callable[[Step], None],
+) -> set[str]:
+    """Run the build, and return the stages that compiled."""
+    compiled: set[str] = set()
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        progress = Progress(on_step, log)
+        code = run_streaming(command, progress.feed, cwd=folder)
+        compiled.update(progress.compiled_stages())
+        if code == 0:
+            break
+        if not (attempts_left and lost_its_connection(progress)):
+            raise explain(progress, log_path)
+        say("Docker lost its connection to the engine, so the build goes on from its finished stages")
+    return compiled
 
 
 def choose_prebuilt(cell: Cell, lock: Lock, asked: Sequence[str]) -> list[Component]:

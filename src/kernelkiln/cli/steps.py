@@ -30,7 +30,7 @@ class StepDisplay:
             disable=not self._console.is_terminal,
         )
         self._running: dict[str, TaskID] = {}
-        self._ended: set[str] = set()
+        self._finished: set[str] = set()
 
     def __enter__(self) -> StepDisplay:
         if not self._live.disable:
@@ -45,15 +45,18 @@ class StepDisplay:
         self._console.print(line)
 
     def update(self, step: Step) -> None:
-        if step.title in self._ended:
+        if step.title in self._finished:
             return
         if step.title not in self._running:
             self._running[step.title] = self._live.add_task(step.title)
         if step.state != "running":
-            self._ended.add(step.title)
+            if step.state in ("done", "cached"):
+                self._finished.add(step.title)
             self._live.remove_task(self._running.pop(step.title))
             took = f" ({duration(step.seconds)})" if step.state == "done" else ""
-            self.say(f"  {step.state:<8} {step.title}{took}")
+            # Dozens of steps take no time. Only the cache's answer for a compile is news.
+            if step.state == "failed" or step.seconds >= 1 or step.action == "compile":
+                self.say(f"  {step.state:<8} {step.title}{took}")
         elif step.output:
             unit = _COMPILE_UNIT.match(step.output[-1])
             if unit:

@@ -218,12 +218,17 @@ class ReleaseRules:
                 for toolkit in known_toolkits()
                 if toolkit > cuda and not _lost_groups(vllm.version, toolkit, arches, arch)
             ]
-            remedy = f"CUDA {working[0]} (with a torch of that major) or " if working else ""
+            remedy = f"use CUDA {working[0]} (with a torch of that major) or" if working else "use"
+            oldest_of_major = Arch(arch.major * 10)
+            if oldest_of_major != arch.device and not _lost_groups(
+                vllm.version, cuda, [oldest_of_major, *arches], arch
+            ):
+                remedy = f"add {oldest_of_major} to the target, or {remedy}"
             self.report(
                 key,
                 f"with CUDA {cuda}, vLLM {plan.version}'s CMake silently leaves {arch.device} "
                 f"without code that it can run: {outcome}",
-                f"use {remedy}a later vLLM, or drop {arch.device}",
+                f"{remedy} a later vLLM, or drop {arch.device}",
                 warning=not plan.exact,
             )
 

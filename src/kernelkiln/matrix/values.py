@@ -11,8 +11,8 @@ from typing import Annotated, Any, TypeVar
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
-from pydantic import BeforeValidator, PlainValidator, WithJsonSchema
-from pydantic_core import PydanticCustomError
+from pydantic import BeforeValidator, GetJsonSchemaHandler, PlainValidator, WithJsonSchema
+from pydantic_core import CoreSchema, PydanticCustomError
 
 from kernelkiln.hardware.arch import Arch
 from kernelkiln.oci.reference import IMAGE_REFERENCE, REPOSITORY
@@ -91,9 +91,14 @@ def _as_word_list(value: Any) -> Any:
     return re.split(r"[\s,;]+", value) if isinstance(value, str) else value
 
 
+class _OrOneValue:
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return {"anyOf": [handler(schema), _TEXT_OR_NUMBER]}
+
+
 _Item = TypeVar("_Item")
-Many = Annotated[list[_Item], BeforeValidator(_as_list)]
-Words = Annotated[list[_Item], BeforeValidator(_as_word_list)]
+Many = Annotated[list[_Item], BeforeValidator(_as_list), _OrOneValue()]
+Words = Annotated[list[_Item], BeforeValidator(_as_word_list), _OrOneValue()]
 
 SchemaNumber = Annotated[
     int,
