@@ -1,0 +1,122 @@
+"""Real nvcc from conda-forge, and what it compiles."""
+
+import asyncio
+import platform
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import rattler
+
+from kernelkiln.files import cache_folder
+from kernelkiln.host.network import NetworkSettings
+from kernelkiln.lock.conda import CondaResolver
+
+PACKAGES = ("cuda-nvcc-tools", "cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cudart-static", "cuda-cuobjdump")
+
+
+def gencode(arches):
+    """`80 90a ptx90` becomes cubins for sm_80 and sm_90a, and PTX for compute_90."""
+    return [
+        f"-gencode=arch=compute_{word.removeprefix('ptx')},code={word.replace('ptx', 'compute_') if 'ptx' in word else f'sm_{word}'}"
+        for word in arches.split()
+    ]
+
+
+class Toolkit:
+    def __init__(self, prefix, scratch):
+        self.prefix = prefix
+        self._scratch = scratch
+        self._made = {}
+
+    @classmethod
+    def install(cls, version, scratch):
+        prefix = cache_folder() / "tests" / f"cuda-{version}"
+        if not (prefix / "complete").exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+            resolver = CondaResolver(NetworkSettings.of_this_machine(), platform.machine())
+            records = resolver.solve([f"cuda-version {version}.*", *PACKAGES])
+            asyncio.run(rattler.install(records, prefix, execute_link_scripts=False, show_progress=False))
+            (prefix / "complete").touch()
+        return cls(prefix, scratch)
+
+    @property
+    def target(self):
+        return next((self.prefix / "targets").iterdir())
+
+    def _nvcc(self, suffix, *arguments, source=None):
+        key = (suffix, arguments, source)
+        if key not in self._made:
+            output = self._scratch / f"{len(self._made)}{suffix}"
+            inputs = []
+            if source is not None:
+                output.with_suffix(".cu").write_text(source)
+                inputs = [output.with_suffix(".cu")]
+            command = [self.prefix / "bin/nvcc", "-w", "-Wno-deprecated-gpu-targets", *arguments, *inputs, "-o", output]
+            result = subprocess.run(command, capture_output=True, text=True)
+            assert result.returncode == 0, result.stderr
+            self._made[key] = output
+        return self._made[key]
+
+    def unit(self, arches, *kernels, flags=(), source=""):
+        """An object file with one container. Kernels have C linkage, so a test can give any mangled name."""
+        source += "".join(
+            f'extern "C" __global__ void {name}(float *x) {{ x[threadIdx.x] *= 2; }}\n' for name in kernels
+        )
+        return self._nvcc(".o", "-c", "-Xcompiler=-fPIC", *gencode(arches), *flags, source=source)
+
+    def link(self, *units, flags=()):
+        """With g++ and no device link step, as torch's extension builder and CMake link."""
+        key = (units, flags)
+        if key not in self._made:
+            output = self._scratch / f"{len(self._made)}.so"
+            runtime = () if any("cudart" in str(flag) for flag in flags) else ("-lcudart_static",)
+            search = f"-L{self.target / 'lib'}"
+            subprocess.run(["g++", "-shared", *units, search, *flags, *runtime, "-o", output], check=True)
+            self._made[key] = output
+        return self._made[key]
+
+    def library(self, arches, *kernels, flags=()):
+        return self.link(self.unit(arches, *(kernels or ["scale"]), flags=flags))
+
+    def device_link(self, arches, *units):
+        return self._nvcc(".o", "-dlink", "-Xcompiler=-fPIC", *gencode(arches), *units)
+
+    def standalone(self, kind, arches):
+        source = "__global__ void scale(float *x) { x[threadIdx.x] *= 2; }"
+        return self._nvcc(f".{kind}", f"-{kind}", *gencode(arches), source=source)
+
+    def cuobjdump(self, path):
+        """The cubins and PTX of each container as NVIDIA's own tool lists them, in the audit's spelling."""
+        result = subprocess.run([self.prefix / "bin/cuobjdump", "-lelf", "-lptx", path], capture_output=True, text=True)
+        listed = re.findall(
+            r"^(ELF|PTX) file +\d+: .*?(?:\.(\d+))?\.sm_(\d+[af]?)\.(?:cubin|ptx)$", result.stdout, re.M
+        )
+        return [(f"sm_{arch}" if kind == "ELF" else f"compute_{arch}") for kind, _, arch in listed]
+
+
+def place(source: Path, destination: Path):
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, destination)
+    return destination
+
+
+def host_library(destination: Path, source: str, *flags):
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    command = [
+        "g++",
+        "-shared",
+        "-fPIC",
+        "-x",
+        "c++",
+        "-",
+        "-x",
+        "none",
+        "-Wl,--no-as-needed",
+        *flags,
+        "-o",
+        destination,
+    ]
+    subprocess.run(command, input=source, text=True, check=True)
+    return destination
