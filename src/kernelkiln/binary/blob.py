@@ -52,3 +52,16 @@ class Blob:
     def _require(self, offset: int, length: int, what: str) -> None:
         if offset < 0 or length < 0 or offset + length > self.size:
             raise CorruptBinaryError(f"it is truncated or corrupt: {what} lies past the end")
+
+
+class BlobReader:
+    """A blob as a stream. It never gives more than was asked for: zstandard copies it into a buffer unchecked."""
+
+    def __init__(self, blob: Blob) -> None:
+        self._blob = blob
+        self._offset = 0
+
+    def read(self, size: int) -> bytes:
+        data = self._blob.peek(self._offset, size)
+        self._offset += len(data)
+        return data

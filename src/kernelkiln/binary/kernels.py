@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from kernelkiln.binary import elf
-from kernelkiln.binary.blob import CHUNK_BYTES, Blob, CorruptBinaryError
+from kernelkiln.binary.blob import CHUNK_BYTES, Blob, BlobReader, CorruptBinaryError
 from kernelkiln.binary.fatbin import Entry
 from kernelkiln.hardware.arch import Arch, Code
 
@@ -116,16 +116,10 @@ def _unpack_lz4(entry: Entry) -> Iterator[bytes]:
 def _unpack_zstd(entry: Entry) -> Iterator[bytes]:
     import zstandard
 
-    chunks = entry.payload.chunks()
-
-    class Source:
-        def read(self, _: int) -> bytes:
-            return next(chunks, b"")
-
     total = 0
     try:
         unpacker = zstandard.ZstdDecompressor(max_window_size=_MAX_ZSTD_WINDOW)
-        for chunk in unpacker.read_to_iter(Source(), write_size=CHUNK_BYTES):  # type: ignore[arg-type]
+        for chunk in unpacker.read_to_iter(BlobReader(entry.payload), write_size=CHUNK_BYTES):  # type: ignore[arg-type]
             if (total := total + len(chunk)) > entry.unpacked_size:
                 break
             yield chunk
