@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -19,6 +20,9 @@ _MATRIX_COMMANDS = ("check", "list", "lock", "render")
 def register(matrix: str | os.PathLike[str] = "matrix.yaml") -> None:
     """Add check, list, lock and render, and build-CELL for each cell. Arguments after `--` go to kiln."""
     path = Path(matrix).absolute()
+    # nox prints every library's debug log, and this one's would name each mirror.
+    logging.getLogger("urllib3").setLevel(logging.WARNING)
+    logging.getLogger("asyncio").setLevel(logging.WARNING)
     for command in _MATRIX_COMMANDS:
         _add(command, [command], path, f"Run `kiln {command}`.")
     try:

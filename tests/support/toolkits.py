@@ -9,6 +9,9 @@ from pathlib import Path
 
 import rattler
 
+from kernelkiln.binary import fatbin
+from kernelkiln.binary.blob import Blob
+from kernelkiln.binary.elf import Elf
 from kernelkiln.files import cache_folder
 from kernelkiln.host.network import NetworkSettings
 from kernelkiln.lock.conda import CondaResolver
@@ -18,14 +21,13 @@ PACKAGES = ("cuda-nvcc-tools", "cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cudart
 
 def gencode(arches):
     """`80 90a ptx90` becomes cubins for sm_80 and sm_90a, and PTX for compute_90."""
-    return [
-        f"-gencode=arch=compute_{word.removeprefix('ptx')},code={word.replace('ptx', 'compute_') if 'ptx' in word else f'sm_{word}'}"
-        for word in arches.split()
-    ]
+    pairs = [(word.removeprefix("ptx"), "compute" if word.startswith("ptx") else "sm") for word in arches.split()]
+    return [f"-gencode=arch=compute_{arch},code={kind}_{arch}" for arch, kind in pairs]
 
 
 class Toolkit:
-    def __init__(self, prefix, scratch):
+    def __init__(self, version, prefix, scratch):
+        self.major = int(version.partition(".")[0])
         self.prefix = prefix
         self._scratch = scratch
         self._made = {}
@@ -39,7 +41,7 @@ class Toolkit:
             records = resolver.solve([f"cuda-version {version}.*", *PACKAGES])
             asyncio.run(rattler.install(records, prefix, execute_link_scripts=False, show_progress=False))
             (prefix / "complete").touch()
-        return cls(prefix, scratch)
+        return cls(version, prefix, scratch)
 
     @property
     def target(self):
@@ -66,6 +68,15 @@ class Toolkit:
         )
         return self._nvcc(".o", "-c", "-Xcompiler=-fPIC", *gencode(arches), *flags, source=source)
 
+    def host_unit(self, source):
+        """An object file with no device code of its own."""
+        if source not in self._made:
+            output = self._scratch / f"{len(self._made)}.o"
+            command = ["g++", "-c", "-fPIC", "-x", "c++", "-", "-o", output]
+            subprocess.run(command, input=source, text=True, check=True)
+            self._made[source] = output
+        return self._made[source]
+
     def link(self, *units, flags=()):
         """With g++ and no device link step, as torch's extension builder and CMake link."""
         key = (units, flags)
@@ -83,40 +94,32 @@ class Toolkit:
     def device_link(self, arches, *units):
         return self._nvcc(".o", "-dlink", "-Xcompiler=-fPIC", *gencode(arches), *units)
 
-    def standalone(self, kind, arches):
+    def standalone(self, kind, arches, *flags):
         source = "__global__ void scale(float *x) { x[threadIdx.x] *= 2; }"
-        return self._nvcc(f".{kind}", f"-{kind}", *gencode(arches), source=source)
+        return self._nvcc(f".{kind}", f"-{kind}", *gencode(arches), *flags, source=source)
 
     def cuobjdump(self, path):
-        """The cubins and PTX of each container as NVIDIA's own tool lists them, in the audit's spelling."""
-        result = subprocess.run([self.prefix / "bin/cuobjdump", "-lelf", "-lptx", path], capture_output=True, text=True)
-        listed = re.findall(
-            r"^(ELF|PTX) file +\d+: .*?(?:\.(\d+))?\.sm_(\d+[af]?)\.(?:cubin|ptx)$", result.stdout, re.M
-        )
-        return [(f"sm_{arch}" if kind == "ELF" else f"compute_{arch}") for kind, _, arch in listed]
+        """Each cubin and PTX in the file's order, as NVIDIA's own tool lists them. It drops the `f` of a family."""
+        command = [self.prefix / "bin/cuobjdump", "-lelf", "-lptx", path]
+        listing = subprocess.run(command, capture_output=True, text=True).stdout
+        listed = re.findall(r"^(ELF|PTX) file +\d+: .*\.sm_(\d+a?)f?\.(?:cubin|ptx)$", listing, re.MULTILINE)
+        return [f"sm_{arch}" if kind == "ELF" else f"compute_{arch}" for kind, arch in listed]
 
 
-def place(source: Path, destination: Path):
+def as_cuobjdump_lists(path):
+    """What kiln's own parser finds, in the form of `Toolkit.cuobjdump`."""
+    return [str(entry.code).removesuffix("f") for container in containers_of(path) for entry in container.entries]
+
+
+def containers_of(path):
+    data = Path(path).read_bytes()
+    blob = Blob.of_bytes(data)
+    sections = [blob] if data.startswith(fatbin.MAGIC) else Elf(blob).sections_named(".nv_fatbin")
+    return [container for section in sections for container in fatbin.read_containers(section)]
+
+
+def host_library(destination, source, *flags):
     destination.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(source, destination)
-    return destination
-
-
-def host_library(destination: Path, source: str, *flags):
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    command = [
-        "g++",
-        "-shared",
-        "-fPIC",
-        "-x",
-        "c++",
-        "-",
-        "-x",
-        "none",
-        "-Wl,--no-as-needed",
-        *flags,
-        "-o",
-        destination,
-    ]
-    subprocess.run(command, input=source, text=True, check=True)
+    command = ["g++", "-shared", "-fPIC", "-x", "c++", "-", "-x", "none", "-Wl,--no-as-needed", *flags]
+    subprocess.run([*command, "-o", destination], input=source, text=True, check=True)
     return destination

@@ -53,7 +53,7 @@ class Comparison:
 def compare(old: Report, new: Report) -> Comparison:
     """Both must have been audited for the same devices."""
     before, after = _by_name(old), _by_name(new)
-    if len(before) == len(after) == 1:
+    if len(before) == len(after) == 1 and not all(package.version for package in (*old.coverage, *new.coverage)):
         # Two files by themselves are two builds of one thing, whatever they are called.
         before = dict(zip(after, before.values(), strict=True))
     differences: list[Difference] = []

@@ -61,6 +61,8 @@ class Page:
 def report_page(report: Report, *, every_warning: bool = False) -> Page:
     findings, hidden = (report.findings, 0) if every_warning else _abridged(report.findings)
     notes = [f"Warnings not shown: {hidden}. `kiln audit --all` and the JSON have them."] if hidden else []
+    if not report.has_target:
+        notes += _holdings(report)
     if report.compiled_at_run_time:
         notes.append(f"Compiled at run time, so not in the table: kernels of {', '.join(report.compiled_at_run_time)}.")
     notes += [f"Not checked: {what}." for what in report.not_checked]
@@ -102,11 +104,25 @@ def _coverage_table(report: Report) -> list[list[str]]:
     return [["package", *map(str, report.devices)], *rows, ["oldest driver", *drivers]]
 
 
+def _holdings(report: Report) -> list[str]:
+    """The table has only the common GPUs, so say what else there is."""
+    packages = [package for package in report.coverage if not package.is_vendors] or list(report.coverage)
+    notes = [
+        f"{package.title} holds, across its containers: "
+        + spell({code for library in package.libraries for code in library.binary.codes})
+        for package in packages
+    ]
+    if any(coverage.status == "missing" for package in packages for coverage in report.coverage[package].values()):
+        notes.append("Pass --arch to see what is missing, and why.")
+    return notes
+
+
 def _conclusion(report: Report) -> str:
     errors = sum(finding.severity == "error" for finding in report.findings)
     counted = f"{errors} error{'' if errors == 1 else 's'}"
     if not report.has_target:
-        supported = spell([device for device in report.devices if report.runs_on(device)])
+        devices = [device for device in report.devices if report.runs_on(device)]
+        supported = spell(devices) if devices else "none of the common GPUs"
         return f"{report.subject} has kernels for {supported}" + (f", and {counted}" if errors else "")
     if errors:
         return f"{report.subject} fails the audit for {spell(report.devices)}, with {counted}"

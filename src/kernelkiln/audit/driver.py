@@ -7,8 +7,15 @@ from dataclasses import dataclass
 
 from kernelkiln.audit.coverage import Coverage
 from kernelkiln.audit.inventory import Package
-from kernelkiln.hardware.arch import Arch
-from kernelkiln.hardware.drivers import driver_for_cuda, driver_for_ptx, is_at_least, newest_known_driver, parse_driver
+from kernelkiln.hardware.arch import Arch, support
+from kernelkiln.hardware.drivers import (
+    driver_for_cuda,
+    driver_for_device,
+    driver_for_ptx,
+    is_at_least,
+    newest_known_driver,
+    parse_driver,
+)
 from kernelkiln.records.findings import DRIVER_MISMATCH, Finding
 
 
@@ -18,8 +25,9 @@ class DriverNeed:
 
     version: str
     reason: str
-    package: str
-    file: str
+    # None when it is the GPU itself that needs it.
+    package: str | None = None
+    file: str | None = None
     is_exact: bool = True
 
     def is_met_by(self, driver: str) -> bool:
@@ -31,16 +39,20 @@ class DriverNeed:
         return self.version if self.is_exact else f">{self.version}"
 
 
-def driver_needs(coverages: Mapping[Package, Coverage]) -> list[DriverNeed]:
+def driver_needs(device: Arch, coverages: Mapping[Package, Coverage]) -> list[DriverNeed]:
     """What each package needs, the most demanding first."""
     needs = [
         most
         for package, coverage in coverages.items()
-        if (most := max(_needs_of(package, coverage), key=_demand, default=None))
+        if (most := max(_needs_of(package, coverage, device), key=_demand, default=None))
     ]
     # NVIDIA's packages come in both majors side by side, and only those that others load matter.
     own = [need for need in needs if not any(p.is_vendors and p.name == need.package for p in coverages)]
-    return sorted(own or needs, key=_demand, reverse=True)
+    needs = sorted(own or needs, key=_demand, reverse=True)
+    floor = driver_for_device(device)
+    if needs and floor and parse_driver(floor) > parse_driver(needs[0].version):
+        return [DriverNeed(floor, "older drivers predate the GPU"), *needs]
+    return needs
 
 
 def check_driver(driver: str, device: Arch, needs: list[DriverNeed]) -> list[Finding]:
@@ -52,7 +64,8 @@ def check_driver(driver: str, device: Arch, needs: list[DriverNeed]) -> list[Fin
             need.file,
             str(device),
             f"{need.reason}, so on {device} it needs driver {need}, and this one is {driver}",
-            f"upgrade the driver to {need}, or compile {need.package} for {device} with an older toolkit",
+            f"upgrade the driver to {need}"
+            + (f", or compile {need.package} for {device} with an older toolkit" if need.package else ""),
         )
         for need in needs
         if not need.is_met_by(driver)
@@ -63,7 +76,7 @@ def _demand(need: DriverNeed) -> tuple[tuple[int, ...], bool]:
     return parse_driver(need.version), not need.is_exact
 
 
-def _needs_of(package: Package, coverage: Coverage) -> Iterator[DriverNeed]:
+def _needs_of(package: Package, coverage: Coverage, device: Arch) -> Iterator[DriverNeed]:
     def need(version: str | None, reason: str, file: str) -> DriverNeed:
         return DriverNeed(version or newest_known_driver(), reason, package.name, file, version is not None)
 
@@ -75,7 +88,8 @@ def _needs_of(package: Package, coverage: Coverage) -> Iterator[DriverNeed]:
         if (major := library.binary.cuda_major) and library.binary.has_kernels and not library.is_optional
     ]
     # Of several builds of one library, the package takes one that fits.
-    variants = sorted((pair for pair in built if pair[1].is_variant), key=lambda pair: pair[0])
+    fitting = (pair for pair in built if pair[1].is_variant and support(pair[1].binary.codes, device))
+    variants = sorted(fitting, key=lambda pair: pair[0])
     for major, library in [pair for pair in built if not pair[1].is_variant] + variants[:1]:
         yield need(driver_for_cuda(major), f"it is built with CUDA {major}", library.file)
     by_isa = sorted(coverage.ptx, key=lambda reliance: reliance.isa)

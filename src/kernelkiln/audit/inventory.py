@@ -12,7 +12,7 @@ from packaging.version import InvalidVersion, Version
 from kernelkiln.audit.inputs import Subject
 from kernelkiln.audit.scan import Binary
 from kernelkiln.audit.tree import Tree, owned_binaries
-from kernelkiln.components.kernels import known, sentinels
+from kernelkiln.components.kernels import is_vendors_path, known, sentinels
 
 _METADATA_FOLDER = re.compile(r"([^-]+)(?:-([^-]+))?.*\.(?:dist|egg)-info")
 # One of several builds of the same thing, such as ops_sm90.so or libfoo_cuda128.so, chosen at run time.
@@ -30,6 +30,8 @@ class Library:
     file: str
     inner: str
     binary: Binary
+    # It was asked about by itself, so its name is no excuse.
+    is_alone: bool = False
 
     @property
     def name(self) -> str:
@@ -37,16 +39,16 @@ class Library:
 
     @cached_property
     def is_vendors(self) -> bool:
-        return known("vendor_paths").search(self.path) is not None
+        return is_vendors_path(self.path)
 
     @cached_property
     def is_optional(self) -> bool:
         # Below the top folder: a package that is itself a plugin is not optional to itself.
-        return known("optional_paths").search("/" + self.inner.partition("/")[2]) is not None
+        return not self.is_alone and known("optional_paths").search("/" + self.inner.partition("/")[2]) is not None
 
     @cached_property
     def is_variant(self) -> bool:
-        return VARIANT.search(self.inner.partition("/")[2] or self.inner) is not None
+        return not self.is_alone and VARIANT.search(self.inner.partition("/")[2] or self.inner) is not None
 
 
 @dataclass(eq=False)
@@ -93,7 +95,7 @@ def take_inventory(subject: Subject) -> Inventory:
         package = owners.owner(path)
         file = posixpath.relpath(path, base) if subject.kind != "image" else path
         inner = posixpath.relpath(path, package.site) if package.site else "/".join(["", *file.split("/")[-2:]])
-        package.libraries.append(Library(path, file, inner, binary))
+        package.libraries.append(Library(path, file, inner, binary, is_alone=subject.kind == "library"))
     inside = [p for p in owners.packages if p.libraries or (p.site and f"{p.site}/".startswith(f"{top.rstrip('/')}/"))]
     sites = {package.site for package in inside if package.site} if subject.kind != "library" else set()
     return Inventory(subject, sorted(inside, key=lambda package: package.name), sorted(sites))
@@ -157,7 +159,7 @@ class _Owners:
 
 def _loose_name(path: str) -> str:
     """For a file that no distribution lists: an editable install, a system library, or a file by itself."""
-    if known("vendor_paths").search(path):
+    if is_vendors_path(path):
         return _VENDOR_FILES
     if sentinel := next((sentinel for sentinel in sentinels() if sentinel.lives_in(path)), None):
         return sentinel.package

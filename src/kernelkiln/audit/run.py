@@ -49,13 +49,18 @@ def audit(
     by_package = _cover(inventory, devices, policy.required)
     if not by_package:
         findings.append(_no_device_code(inventory))
-    needs = {d: driver.driver_needs({package: by_package[package][d] for package in by_package}) for d in devices}
+    needs = {d: driver.driver_needs(d, {package: by_package[package][d] for package in by_package}) for d in devices}
     for device in targets:
         findings += [finding for by_device in by_package.values() for finding in by_device[device].findings]
         findings += driver.check_driver(policy.driver, device, needs[device]) if policy.driver else []
 
     environments = environments_of(inventory)
-    not_checked: list[str] = []
+    not_checked = [
+        f"{library.binary.opaque_containers} of the containers in {library.file}, which hold neither cubins nor PTX"
+        for package in inventory.packages
+        for library in package.libraries
+        if library.binary.opaque_containers and not (package.is_vendors or library.is_vendors)
+    ]
     findings += _check_links(inventory, environments, host, not_checked)
     compilers = set()
     for environment in [] if host else environments.values():

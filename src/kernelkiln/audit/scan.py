@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from kernelkiln.binary import elf, fatbin, kernels
 from kernelkiln.binary.blob import Blob, CorruptBinaryError
-from kernelkiln.components.kernels import Sentinel, known, sentinels, specialised_kernels
+from kernelkiln.components.kernels import Sentinel, is_vendors_path, sentinels, specialised_kernels
 from kernelkiln.hardware.arch import Arch, Code, Support, support
 
 MAX_TORCH_SYMBOLS = 500_000
@@ -61,6 +61,8 @@ class Binary:
     units: tuple[Unit, ...] = ()
     # The inputs of device linking, which the driver never loads.
     relocatable_units: tuple[Unit, ...] = ()
+    # Containers that hold only link-time IR, or a kind of entry that kiln does not know.
+    opaque_containers: int = 0
     is_cubin: bool = False
     cuda_major: int | None = None
     torch_imports: tuple[bytes, ...] = ()
@@ -71,6 +73,11 @@ class Binary:
     @property
     def has_kernels(self) -> bool:
         return any(not unit.is_empty for unit in self.units)
+
+    @property
+    def codes(self) -> set[Code]:
+        """All that any container with kernels holds."""
+        return {code for unit in self.units if not unit.is_empty for code in unit.codes}
 
     @property
     def links_torch(self) -> bool:
@@ -114,7 +121,8 @@ class Scanner:
                 raise CorruptBinaryError("its section table was stripped, so its device code cannot be found")
             return Binary()
         linkage = file.linkage()
-        units, major = self._units(path, _containers(file, ".nv_fatbin"))
+        containers = _containers(file, ".nv_fatbin")
+        units, major = self._units(path, containers)
         relocatable, _ = self._units(path, _containers(file, "__nv_relfatbin"))
         cudart = next(filter(None, map(_CUDART.fullmatch, linkage.needed)), None)
         is_torch = TORCH_LIBRARY.fullmatch(name) is not None
@@ -123,6 +131,7 @@ class Scanner:
             linkage=linkage,
             units=units,
             relocatable_units=relocatable,
+            opaque_containers=sum(bool(container.other_entries and not container.entries) for container in containers),
             cuda_major=int(cudart[1]) if cudart else major,
             torch_imports=tuple(_torch_symbols(file, defined=False)) if uses_torch else (),
             torch_exports=frozenset(map(hash, _torch_symbols(file, defined=True)) if is_torch or uses_torch else ()),
@@ -133,7 +142,7 @@ class Scanner:
         """The containers, and the major version of the toolkit that compiled them."""
         if not containers:
             return (), None
-        is_vendors = known("vendor_paths").search(path) is not None
+        is_vendors = is_vendors_path(path)
         wanted = [sentinel for sentinel in sentinels() if sentinel.lives_in(path)]
         units, major, found_kernels = [], None, False
         for container in containers:

@@ -24,7 +24,7 @@ class Sentinel:
     arches: tuple[int, int]
 
     def lives_in(self, path: str) -> bool:
-        return fnmatchcase(f"/{path}", f"*/{self.library}")
+        return _ends_in(path, self.library)
 
     def applies(self, version: str | None, device: Arch) -> bool:
         # With no version to go by, only what holds for every version is asked for.
@@ -66,14 +66,22 @@ def specialised_kernels() -> re.Pattern[bytes]:
 
 
 def is_specialised_library(path: str) -> bool:
-    globs = [glob for table in _tables().values() for glob in table.get("specialised_libraries", ())]
-    return any(fnmatchcase(path.rpartition("/")[2], glob) for glob in globs)
+    tables = (*_tables().values(), load_table("components/others.toml"))
+    return any(_ends_in(path, glob) for table in tables for glob in table.get("specialised_libraries", ()))
+
+
+def _ends_in(path: str, glob: str) -> bool:
+    return fnmatchcase(f"/{path}", f"*/{glob}")
 
 
 @cache
 def known(pattern: str) -> re.Pattern[str]:
     """One of the patterns in others.toml."""
     return re.compile(load_table("components/others.toml")[pattern])
+
+
+def is_vendors_path(path: str) -> bool:
+    return known("vendor_paths").search(path.rpartition("-packages/")[2]) is not None
 
 
 def jit_packages() -> dict[str, str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from kernelkiln.hardware.arch import Arch
 from kernelkiln.tables import load_table
 
 Driver = tuple[int, ...]
@@ -32,6 +33,13 @@ def driver_for_ptx(isa: tuple[int, int]) -> str | None:
     """The oldest that compiles PTX of this ISA version. None for one newer than the table."""
     rows = load_table("hardware/cuda.toml")["toolkits"].values()
     return next((row["driver"] for row in rows if tuple(map(int, row["ptx"].split("."))) >= isa), None)
+
+
+def driver_for_device(device: Arch) -> str | None:
+    """The branch that came with the first toolkit for this GPU. No older one can drive it."""
+    table = load_table("hardware/cuda.toml")
+    row = table["toolkits"].get(table["arches"].get(str(device.number), {}).get("first"))
+    return str(row["driver"]).partition(".")[0] if row else None
 
 
 def newest_known_driver() -> str:

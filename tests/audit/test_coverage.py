@@ -1,0 +1,143 @@
+"""Which gaps are faults: general and specialised containers, sentinel kernels, and NVIDIA's libraries."""
+
+import pytest
+from support.archives import distribution, under, wheel, write_files
+
+GENERAL = (
+    "_ZN4vllm15rms_norm_kernelIfEEvv",
+    "_ZN4vllm23rotary_embedding_kernelIfEEvv",
+    "_ZN4vllm30reshape_and_cache_flash_kernelIfEEvv",
+    "_ZN4vllm25paged_attention_v1_kernelIfEEvv",
+)
+MARLIN = "_ZN6marlin6MarlinI6__halfEEvv"
+FP8 = {
+    100: "_ZN7cutlass35MainloopSm100TmaUmmaWarpSpecializedI12float_e4m3_tEEvv",
+    120: "_ZN7cutlass31MainloopSm120TmaWarpSpecializedI12float_e4m3_tEEvv",
+}
+KV_TRANSFER = "_ZN3lmc35load_and_reshape_multi_layer_kernelIlEEvv"
+
+
+@pytest.fixture
+def vllm(cuda12, tmp_path):
+    """A wheel laid out as vLLM's is, built for sm_120, with whichever FP8 kernel is given."""
+
+    def build(version, fp8, *, without=None):
+        ptx_only = cuda12.unit("ptx80", MARLIN, "_ZN16marlin_moe_wna166MarlinI6__halfEEvv", "_Z16flash_fwd_kernelv")
+        files = {
+            "vllm/_C.abi3.so": cuda12.link(cuda12.unit("120", *GENERAL), ptx_only, cuda12.unit("120a", fp8)),
+            "vllm/_moe_C.abi3.so": cuda12.link(cuda12.unit("120", "moe_align_block_size_kernel"), ptx_only),
+            "vllm/vllm_flash_attn/_vllm_fa2_C.abi3.so": cuda12.link(ptx_only),
+            "vllm/vllm_flash_attn/_vllm_fa3_C.abi3.so": cuda12.library("90a 100f 120a"),
+        }
+        return wheel(tmp_path, "vllm", version, {name: file for name, file in files.items() if name != without})
+
+    return build
+
+
+def test_sentinels_may_run_natively_or_through_ptx(audit, vllm):
+    outcome = audit(vllm("0.16.0", FP8[120]), "--arch", "sm_120")
+    assert (outcome.code, outcome.json["verdict"]) == (0, "pass")
+    [package] = outcome.json["packages"]
+    assert package["features"]["sm_120"] == {
+        **dict.fromkeys(["RMS norm", "rotary embedding", "KV cache write", "paged attention"], "native"),
+        **{"FP8 GEMM": "native", "MoE": "native", "Marlin": "ptx", "Marlin MoE": "ptx", "FlashAttention": "ptx"},
+    }
+    assert {finding["rule"] for finding in outcome.findings("warning")} == {"ptx-only"}
+
+
+def test_the_sm100_fp8_kernel_compiled_as_120a_does_not_count(audit, vllm):
+    [error] = audit(vllm("0.9.1", FP8[100]), "--arch", "sm_120").errors
+    assert (error["rule"], error["feature"], error["file"]) == ("missing-arch", "FP8 GEMM", "vllm/_C.abi3.so")
+    assert "in a version that has this kernel" in error["remedy"]
+
+
+def test_a_sentinel_built_for_one_chip_is_lost_on_its_sibling(audit, vllm):
+    [error] = audit(vllm("0.16.0", FP8[120]), "--arch", "sm_121").errors
+    assert error["message"].startswith("FP8 GEMM is lost on sm_121: its kernel is built only for sm_120a")
+
+
+def test_a_module_that_is_absent_loses_its_features(audit, vllm):
+    outcome = audit(vllm("0.16.0", FP8[120], without="vllm/_moe_C.abi3.so"), "--arch", "sm_120")
+    assert {error["feature"] for error in outcome.errors} == {"MoE", "Marlin MoE"}
+
+
+def test_a_version_newer_than_the_data_may_have_renamed_its_kernels(audit, vllm):
+    outcome = audit(vllm("0.99.0", FP8[100]), "--arch", "sm_120")
+    assert outcome.code == 0
+    assert "FP8 GEMM" in {finding["feature"] for finding in outcome.findings("warning")}
+
+
+def test_a_sentinel_catches_specialised_code_that_the_containers_excuse(audit, cuda12, tmp_path):
+    library = cuda12.link(cuda12.unit("80 120", "scale"), cuda12.unit("90a", KV_TRANSFER))
+    files = {"lmcache/c_ops.cpython-312-x86_64-linux-gnu.so": library}
+    [error] = audit(wheel(tmp_path, "lmcache", "0.3.14", files), "--arch", "sm_120").errors
+    assert error["feature"] == "KV transfer"
+    assert audit(wheel(tmp_path, "other", "1", {"other/ops.so": library}), "--arch", "sm_120").code == 0
+
+
+@pytest.mark.parametrize(
+    ("kernels", "warns"),
+    [([], False), ([MARLIN], False), (["gemm_sm80"], True)],
+    ids=["no-kernels", "known-to-be-specialised", "named-for-a-gpu"],
+)
+def test_narrow_containers_that_are_no_fault(audit, cuda12, kernels, warns):
+    outcome = audit(cuda12.link(cuda12.unit("80 120", "scale"), cuda12.unit("80", *kernels)), "--arch", "sm_120")
+    assert (outcome.code, bool(outcome.findings("warning"))) == (0, warns)
+
+
+@pytest.mark.parametrize("name", ["ops_sm80.so", "libops_cuda118.so", "plugins/libucx.so", "tests/ops.so"])
+def test_a_variant_or_an_optional_part_only_warns(audit, cuda12, tmp_path, name):
+    files = {"pkg/ops.so": cuda12.library("80 120"), f"pkg/{name}": cuda12.library("80")}
+    outcome = audit(wheel(tmp_path, "pkg", "1", files), "--arch", "sm_120")
+    assert (outcome.code, [finding["file"] for finding in outcome.findings("warning")]) == (0, [f"pkg/{name}"])
+
+
+@pytest.mark.parametrize("name", ["ops_sm120.so", "libplugin.so"])
+def test_a_name_is_no_excuse_for_a_library_that_is_asked_about(audit, cuda12, tmp_path, name):
+    write_files(tmp_path, {name: cuda12.link(cuda12.unit("80 120", "scale"), cuda12.unit("80", "forgotten"))})
+    assert audit(tmp_path / name, "--arch", "sm_120").rules == ["missing-arch"]
+
+
+def test_one_variant_must_fit(audit, cuda12, tmp_path):
+    files = {"pkg/ops_sm80.so": cuda12.library("80"), "pkg/ops_sm89.so": cuda12.library("89")}
+    assert audit(wheel(tmp_path, "pkg", "1", files), "--arch", "sm_120").rules == ["missing-arch"]
+
+
+def test_cubins_of_one_name_are_one_kernel(audit, cuda12, tmp_path):
+    files = {f"pkg/gemm_sm{arch}.cubin": cuda12.standalone("cubin", arch) for arch in ("80", "120")}
+    path = wheel(tmp_path, "pkg", "1", files | {"pkg/ops.so": cuda12.library("ptx89")})
+    assert audit(path, "--arch", "sm_120").code == 0
+    [error] = audit(path, "--arch", "sm_90").errors
+    assert "the 2 cubins of this name" in error["message"]
+
+
+@pytest.fixture
+def beside_nvidia(cuda12, tmp_path):
+    def install(site, arches):
+        files = distribution("pkg", "1", {"pkg/ops.so": cuda12.library(arches)})
+        files |= distribution("nvidia-cublas-cu12", "12.0", {"nvidia/cublas/lib/libcublas.so.12": cuda12.library("80")})
+        return write_files(tmp_path, under(site, files)) / site
+
+    return install
+
+
+def test_nvidias_libraries_are_advisory(audit, beside_nvidia):
+    outcome = audit(beside_nvidia("site-packages", "80 120"), "--arch", "sm_120")
+    assert (outcome.code, [finding["package"] for finding in outcome.findings("warning")]) == (
+        0,
+        ["nvidia-cublas-cu12"],
+    )
+
+
+@pytest.mark.parametrize("site", ["home/nvidia/venv/site-packages", "opt/nvidia/site-packages", "nvidia/vendored"])
+def test_a_folder_named_nvidia_does_not_make_its_packages_the_vendors(audit, beside_nvidia, site):
+    assert [error["package"] for error in audit(beside_nvidia(site, "80"), "--arch", "sm_120").errors] == ["pkg"]
+
+
+def test_a_package_for_other_gpus_only_warns_beside_others_and_fails_alone(audit, cuda12, tmp_path):
+    hopper = {"hopper/ops.so": cuda12.library("90a")}
+    general = distribution("pkg", "1", {"pkg/ops.so": cuda12.library("80 120")})
+    site = write_files(tmp_path / "site", distribution("hopper", "1", hopper) | general)
+    outcome = audit(site, "--arch", "sm_120")
+    assert (outcome.code, [finding["package"] for finding in outcome.findings("warning")]) == (0, ["hopper"])
+    assert audit(wheel(tmp_path, "hopper", "1", hopper), "--arch", "sm_120").code == 1

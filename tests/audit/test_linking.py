@@ -1,0 +1,166 @@
+"""Whether extensions would load. Each verdict is compared with that of the real loader."""
+
+import subprocess
+import sys
+import sysconfig
+import venv
+
+import pytest
+from support.archives import distribution, wheel, write_files
+from support.toolkits import host_library
+
+OLD_TORCH = "namespace c10 { void check(int) {} }"
+NEW_TORCH = "namespace c10 { void check(unsigned) {} }"
+CALLS_OLD_TORCH = "namespace c10 { void check(int); } void use() { c10::check(1); }"
+
+
+class Environment:
+    """A virtual environment whose torch, like the real one, finds CUDA 12's runtime in NVIDIA's wheel."""
+
+    def __init__(self, path, cuda12, torch=OLD_TORCH):
+        venv.create(path, symlinks=True)
+        self.path = path
+        self.site = path / f"lib/python{sysconfig.get_python_version()}/site-packages"
+        cudart = (cuda12.target / "lib/libcudart.so.12").resolve()
+        self.install("nvidia-cuda-runtime-cu12", {"nvidia/cuda_runtime/lib/libcudart.so.12": cudart})
+        self.torch = self.site / "torch/lib"
+        self.install("torch", {"torch/lib/libc10.so": b"", "torch/lib/libtorch_global_deps.so": b""})
+        host_library(self.torch / "libc10.so", torch, "-Wl,-soname,libc10.so")
+        beside = "-Wl,--disable-new-dtags,-rpath,$ORIGIN:$ORIGIN/../../nvidia/cuda_runtime/lib"
+        host_library(self.torch / "libtorch_global_deps.so", "", cudart, self.torch / "libc10.so", beside)
+
+    def install(self, name, files):
+        write_files(self.site, distribution(name, "1.0", files))
+
+    def loads(self, library):
+        program = "import ctypes, sys; [ctypes.CDLL(path, ctypes.RTLD_GLOBAL) for path in sys.argv[1:]]"
+        command = [sys.executable, "-c", program, self.torch / "libtorch_global_deps.so", self.site / library]
+        return subprocess.run(command, capture_output=True).returncode == 0
+
+
+@pytest.fixture(autouse=True)
+def no_toolkit_on_the_hosts_path(monkeypatch):
+    monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
+
+
+@pytest.fixture
+def environment(tmp_path, cuda12):
+    return Environment(tmp_path / "env", cuda12)
+
+
+@pytest.fixture
+def extension(cuda12, environment):
+    def link(*flags, toolkit=cuda12, source=CALLS_OLD_TORCH):
+        needs = ("-Wl,--no-as-needed", "-lcudart", environment.torch / "libc10.so", *flags)
+        return toolkit.link(toolkit.unit("80", "scale"), toolkit.host_unit(source), flags=needs)
+
+    return link
+
+
+def test_what_torch_preloads_need_not_be_on_any_path(audit, environment, extension):
+    environment.install("pkg", {"pkg/ops.so": extension()})
+    assert environment.loads("pkg/ops.so")
+    outcome = audit(environment.path, "--arch", "sm_80")
+    assert (outcome.code, outcome.json["findings"], outcome.json["not_checked"]) == (0, [], [])
+
+
+def test_a_symbol_that_this_torch_lacks_is_shown_demangled(audit, tmp_path, cuda12, extension):
+    newer = Environment(tmp_path / "newer", cuda12, NEW_TORCH)
+    newer.install("pkg", {"pkg/ops.so": extension()})
+    assert not newer.loads("pkg/ops.so")
+    [error] = audit(newer.path, "--arch", "sm_80").errors
+    assert (error["rule"], error["package"]) == ("torch-abi", "pkg")
+    assert "c10::check(int) [_ZN3c105checkEi]" in error["message"]
+
+
+def test_a_wheel_is_judged_against_an_environment_and_never_blamed_alone(
+    audit, tmp_path, cuda12, environment, extension
+):
+    path = wheel(tmp_path, "pkg", "1.0", {"pkg/ops.so": extension()})
+    alone = audit(path, "--arch", "sm_80")
+    assert (alone.code, alone.json["findings"]) == (0, [])
+    assert "--against ENV" in alone.json["not_checked"][0]
+    assert audit(path, "--arch", "sm_80", "--against", environment.path).code == 0
+    newer = Environment(tmp_path / "newer", cuda12, NEW_TORCH)
+    assert audit(path, "--arch", "sm_80", "--against", newer.path).rules == ["torch-abi"]
+    assert audit(extension(), "--arch", "sm_80", "--against", newer.path).rules == ["torch-abi"]
+    assert audit(path, "--against", path.parent / "newer/bin").code == 2
+
+
+def test_a_cuda_13_extension_in_a_cuda_12_environment(audit, environment, extension, cuda13):
+    environment.install("pkg", {"pkg/ops.so": extension(toolkit=cuda13)})
+    assert not environment.loads("pkg/ops.so")
+    [error] = audit(environment.path, "--arch", "sm_80").errors
+    assert error["rule"] == "cuda-runtime-missing"
+    assert "needs libcudart.so.13" in error["message"]
+    assert "this environment has libcudart.so.12" in error["message"]
+
+
+def test_the_hosts_driver_is_exempt(audit, environment, extension, tmp_path):
+    driver = host_library(tmp_path / "libcuda.so", "", "-Wl,-soname,libcuda.so.1")
+    environment.install("pkg", {"pkg/ops.so": extension(driver)})
+    assert audit(environment.path, "--arch", "sm_80").json["findings"] == []
+
+
+@pytest.mark.parametrize(
+    ("tags", "search", "loads"),
+    [("disable", "$ORIGIN/../pkg.libs", True), ("enable", "$ORIGIN/../pkg.libs", False), ("disable", "/none", False)],
+    ids=["rpath-is-inherited", "runpath-is-not", "no-path"],
+)
+def test_dependencies_are_found_as_the_loader_finds_them(audit, environment, extension, tmp_path, tags, search, loads):
+    inner = host_library(tmp_path / "libinner.so", "", "-Wl,-soname,libinner.so")
+    outer = host_library(tmp_path / "libouter.so", "", "-Wl,-soname,libouter.so", inner)
+    environment.install("shared", {"pkg.libs/libinner.so": inner, "pkg.libs/libouter.so": outer})
+    environment.install("pkg", {"pkg/ops.so": extension(outer, f"-Wl,--{tags}-new-dtags,-rpath,{search}")})
+    assert environment.loads("pkg/ops.so") is loads
+    assert audit(environment.path, "--arch", "sm_80").rules == ([] if loads else ["library-missing"])
+
+
+def test_the_library_path_counts(audit, environment, extension, tmp_path, monkeypatch):
+    elsewhere = host_library(tmp_path / "elsewhere/libfar.so", "", "-Wl,-soname,libfar.so")
+    environment.install("pkg", {"pkg/ops.so": extension(elsewhere)})
+    assert audit(environment.path, "--arch", "sm_80").rules == ["library-missing"]
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(elsewhere.parent))
+    assert environment.loads("pkg/ops.so")
+    assert audit(environment.path, "--arch", "sm_80").code == 0
+
+
+def test_an_optional_plugin_only_warns(audit, environment, extension, tmp_path):
+    absent = host_library(tmp_path / "libfabric_x.so.1", "", "-Wl,-soname,libfabric_x.so.1")
+    environment.install("pkg", {"pkg/ops.so": extension(), "pkg/plugins/libefa.so": extension(absent)})
+    outcome = audit(environment.path, "--arch", "sm_80")
+    assert (outcome.code, [finding["rule"] for finding in outcome.findings("warning")]) == (0, ["library-missing"])
+
+
+@pytest.mark.parametrize(("library", "version"), [("libc.so.6", "GLIBC_2.99"), ("libstdc++.so.6", "GLIBCXX_3.4.99")])
+def test_too_new_a_system_library(audit, environment, extension, tmp_path, library, version):
+    (tmp_path / "versions").write_text(f"{version} {{ global: from_the_future; }};")
+    options = (f"-Wl,-soname,{library},--version-script={tmp_path}/versions", "-nostdlib")
+    future = host_library(tmp_path / "future.so", 'extern "C" void from_the_future() {}', *options)
+    source = 'extern "C" void from_the_future(); void use() { from_the_future(); }'
+    environment.install("pkg", {"pkg/ops.so": extension(future, "-nostdlib", source=source)})
+    assert not environment.loads("pkg/ops.so")
+    [error] = audit(environment.path, "--arch", "sm_80").errors
+    assert error["rule"] == "library-too-old"
+    assert f"it needs {version}" in error["message"]
+    assert "stops at" in error["message"]
+
+
+def test_an_extension_for_another_cpu(audit, environment, extension):
+    data = bytearray(extension().read_bytes())
+    data[18] = 183
+    environment.install("pkg", {"pkg/ops.so": bytes(data)})
+    [error] = audit(environment.path, "--arch", "sm_80").errors
+    assert error["message"] == "it is for aarch64, and torch for x86_64"
+
+
+def test_nothing_that_is_audited_is_run(audit, environment, extension, tmp_path):
+    mark = tmp_path / "ran"
+    source = f'#include <cstdio>\n__attribute__((constructor)) void run() {{ fopen("{mark}", "w"); }}'
+    script = f"open({str(mark)!r}, 'w')"
+    files = {"pkg/ops.so": extension(source=source), "pkg/__init__.py": script, "pkg.pth": f"import os; {script}"}
+    environment.install("pkg", files)
+    assert audit(environment.path, "--arch", "sm_80").code == 0
+    assert not mark.exists()
+    assert environment.loads("pkg/ops.so")
+    assert mark.exists()

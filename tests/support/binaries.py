@@ -1,0 +1,25 @@
+"""Fat binaries put together by hand, for the shapes that no compiler would write."""
+
+import struct
+
+from kernelkiln.audit.scan import Scanner
+from kernelkiln.binary.blob import Blob
+from kernelkiln.binary.fatbin import MAGIC
+from kernelkiln.hardware.toolkits import common_devices
+
+
+def entry(arch, payload, *, ptx=False, flags=0, unpacked=0, header=64, isa=(8, 0)):
+    padded = payload + bytes(-len(payload) % 8)
+    packed_size = len(payload) if unpacked else 0
+    fields = (1 if ptx else 2, 0x101, header, len(padded), packed_size, isa[1], isa[0], arch, flags | 0x11, unpacked)
+    return struct.pack("<HHIQI4xHHI8xQ8xQ", *fields).ljust(header, b"\0") + padded
+
+
+def container(*entries):
+    body = b"".join(entries)
+    return struct.pack("<4sHHQ", MAGIC, 1, 16, len(body)) + body
+
+
+def examine(data):
+    """Under a sentinel's path, so that every container's kernel names are read too."""
+    return Scanner(common_devices()).scan("/vllm/_C.abi3.so", Blob.of_bytes(data))

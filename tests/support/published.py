@@ -1,0 +1,51 @@
+"""Wheels as their makers publish them, and a serving environment made of them. All are kept in kiln's cache."""
+
+import asyncio
+import shutil
+import subprocess
+import sys
+
+import rattler
+from uv import find_uv_bin
+
+from kernelkiln.files import cache_folder
+from kernelkiln.host.network import NetworkSettings
+from kernelkiln.lock.conda import CondaResolver
+from support import ROOT
+
+PYTHON = "3.12"
+
+_KEPT = cache_folder() / "published"
+_PINS = ("runtime-torch", "runtime", "wheel-vllm", "wheel-lmcache")
+
+
+def published_wheel(name, version, cpu="x86_64"):
+    folder = _KEPT / f"{name}-{version}-{cpu}"
+    if not any(folder.glob("*.whl")):
+        platforms = [f"manylinux_2_{minor}_{cpu}" for minor in range(17, 40)] + [f"manylinux2014_{cpu}"]
+        command = [
+            *(sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--no-cache-dir"),
+            *("--only-binary", ":all:", "--python-version", PYTHON, "--dest", folder),
+            *(f"--platform={platform}" for platform in platforms),
+        ]
+        subprocess.run([*command, f"{name}=={version}"], check=True)
+    return next(folder.glob("*.whl"))
+
+
+def serving_environment():
+    """Release 1.0.1's lock with every wheel as published: the environment that dies on sm_120."""
+    python, environment = _KEPT / "python", _KEPT / "serving"
+    if not (environment / "complete").exists():
+        shutil.rmtree(environment, ignore_errors=True)
+        records = CondaResolver(NetworkSettings.of_this_machine(), "x86_64").solve([f"python {PYTHON}.*"])
+        asyncio.run(rattler.install(records, python, execute_link_scripts=False, show_progress=False))
+        uv = [find_uv_bin(), "--quiet", "--no-cache", "--system-certs"]
+        subprocess.run([*uv, "venv", "--python", python / "bin/python3", environment], check=True)
+        pins = [f"--requirement={ROOT}/images/pins/1.0.1-x86_64/{name}.txt" for name in _PINS]
+        subprocess.run([*uv, "pip", "install", "--python", environment, "--no-deps", *pins], check=True)
+        (environment / "complete").touch()
+    return environment
+
+
+def site_packages(environment):
+    return environment / f"lib/python{PYTHON}/site-packages"
