@@ -16,7 +16,14 @@ from kernelkiln.files import cache_folder
 from kernelkiln.host.network import NetworkSettings
 from kernelkiln.lock.conda import CondaResolver
 
-PACKAGES = ("cuda-nvcc-tools", "cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cudart-static", "cuda-cuobjdump")
+PACKAGES = (
+    "cuda-nvcc-tools",
+    "cuda-nvcc-impl",
+    "cuda-cudart-dev",
+    "cuda-cudart-static",
+    "cuda-cuobjdump",
+    "cuda-driver-dev",
+)
 
 
 def gencode(arches):

@@ -15,7 +15,7 @@ State = Literal["running", "done", "cached", "failed", "canceled"]
 _LINE = re.compile(r"#(\d+) (.*)")
 _HEADING = re.compile(r"\[(?:linux/\S+ )?(\S+) +(\d+/\d+)\] (.*)")
 _OUTPUT = re.compile(r"\d+\.\d+(?: (.*))?")
-_DONE = re.compile(r"DONE ([0-9.]+)s")
+_DONE = re.compile(r"DONE (\d+(?:\.\d+)?)s")
 _EXPORT = "exporting to image"
 _KEPT_LINES = 2000
 

@@ -13,34 +13,43 @@ import requests
 from kernelkiln.errors import HostError, KilnError
 from kernelkiln.host.docker import docker
 from kernelkiln.host.network import NetworkSettings, without_credentials
-from kernelkiln.lock import needs
 from kernelkiln.lock.conda import channel_of
 from kernelkiln.lock.python import PythonResolver
 from kernelkiln.matrix import Cell
-from kernelkiln.records.lock import Lock
+from kernelkiln.records.lock import Lock, Package
 
 _TIMEOUT_SECONDS = 15
+_CONNECTIONS = 8
 
 
 def check_package_sources(cell: Cell, lock: Lock, network: NetworkSettings) -> None:
-    """Ask for the release's own packages and the toolkit's compiler, which stand for the rest."""
-    release = cell.release
-    wanted = [
-        package
-        for package in lock.environments[needs.RUNTIME].packages
-        if package.name == "torch" or release.component(package.name)
-    ]
-    wanted += lock.environments[needs.INSTALLERS].packages
-    resolver = PythonResolver(network, release.indexes, cell.target.cpu)
-    toolkit = lock.environments[needs.BUILD_TOOLKIT].packages[0]
-    toolkit_url = f"{channel_of(network).base_url.rstrip('/')}/{toolkit.subdir}/{toolkit.file}"
+    """Ask for every package in the lock: a mirror that answers may still lack one."""
     checks: dict[tuple[str, str], Callable[[], None]] = {
-        ("the Python index", "KILN_PYTHON_INDEX"): lambda: resolver.confirm_available(wanted, release.python),
-        ("conda-forge", "KILN_CONDA_CHANNEL"): lambda: _reach(toolkit_url, network),
+        ("the Python index", "KILN_PYTHON_INDEX"): partial(_check_index, cell, lock, network),
+        ("conda-forge", "KILN_CONDA_CHANNEL"): partial(_check_channel, lock, network),
     }
     if network.apt_mirror:
         checks["the apt mirror", "KILN_APT_MIRROR"] = lambda: _reach(f"{network.apt_mirror}/", network, root=True)
     _run_checks(checks)
+
+
+def _check_index(cell: Cell, lock: Lock, network: NetworkSettings) -> None:
+    resolver = PythonResolver(network, cell.release.indexes, cell.target.cpu)
+    asked: set[Package] = set()
+    for environment in lock.environments.values():
+        if environment.request.manager == "python":
+            resolver.confirm_available(set(environment.packages) - asked, str(environment.request.python))
+            asked.update(environment.packages)
+
+
+def _check_channel(lock: Lock, network: NetworkSettings) -> None:
+    channel = channel_of(network).base_url.rstrip("/")
+    packages = (package for environment in lock.environments.values() for package in environment.packages)
+    first, *rest = sorted({f"{channel}/{package.subdir}/{package.file}" for package in packages if package.file})
+    # By itself, so that a channel that is down costs one timeout.
+    _reach(first, network)
+    with ThreadPoolExecutor(_CONNECTIONS) as pool:
+        list(pool.map(partial(_reach, network=network), rest))
 
 
 def check_apt_sources(images: Sequence[str], network: NetworkSettings) -> None:

@@ -28,6 +28,8 @@ COMMANDS = {
     "schema": "print the matrix's JSON Schema",
 }
 
+# Once imported, a module named `list` would hide the built-in here.
+_MODULES = {"list": "listing"}
 _EXIT_BROKEN_PIPE = 128 + signal.SIGPIPE
 
 
@@ -75,7 +77,7 @@ def _run(words: list[str]) -> int:
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if name == chosen:
-            module = importlib.import_module(f"kernelkiln.cli.{name}")
+            module = importlib.import_module(f"kernelkiln.cli.{_MODULES.get(name, name)}")
             module.configure(subparser)
             _add_common_options(subparser)
             subparser.set_defaults(run=module.run)

@@ -46,7 +46,7 @@ class PythonResolver:
 
     def confirm_available(self, packages: Iterable[Package], python: str) -> None:
         """Ask the index, past every cache, for exactly these packages."""
-        pins = tuple(f"{package.name}=={package.version}" for package in packages)
+        pins = tuple(sorted(f"{package.name}=={package.version}" for package in packages))
         request = Request(manager="python", requirements=pins, python=python)
         self._compile(request, ["--no-deps", "--refresh"], (), {"UV_HTTP_TIMEOUT": "15", "UV_HTTP_RETRIES": "1"})
 

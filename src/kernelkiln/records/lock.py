@@ -96,6 +96,8 @@ class Lock(Record):
     def text(self) -> str:
         """JSON with a line per package, so that a diff reads as a list of upgrades."""
         data = self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        for key in data.keys() & {"bases", "upgrades", "environments"}:
+            data[key] = dict(sorted(data[key].items()))
         lines = {}
         for name, environment in data["environments"].items():
             marker = f"<packages of {name}>"

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from kernelkiln.errors import InputError
+from kernelkiln.hardware.arch import Arch
 from kernelkiln.records.findings import Waiver
 
 SCHEMA = 1
@@ -45,6 +46,8 @@ class Promise:
             data: dict[str, Any] = json.loads(text)
             if data.pop("schema") != SCHEMA:
                 raise ValueError("its schema is not one that this kiln reads")
+            if not [Arch.parse(arch) for arch in data["arches"]]:
+                raise ValueError("it names no arch")
             data["components"] = [PromisedComponent(**entry) for entry in data["components"]]
             data["waivers"] = [Waiver(**entry) for entry in data.get("waivers", ())]
             return cls(**data)

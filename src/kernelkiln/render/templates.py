@@ -36,7 +36,10 @@ class Templates:
     def render(self, name: str, **context: Any) -> str:
         try:
             return self._environment.get_template(name).render(context)
-        except (jinja2.TemplateError, UnicodeError, RecursionError) as error:
+        except Exception as error:
+            # A template can raise whatever Python can. With no override, the fault is kiln's own.
+            if not any(self._overrides.glob("**/*.j2")) or self._overrides.resolve() == BUILT_IN:
+                raise
             frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.endswith(".j2")]
             raise InputError(
                 f"the template cannot be rendered: {error}",

@@ -1,0 +1,105 @@
+"""The audit stage's command, on an environment made here from real nvcc's output."""
+
+import json
+import sysconfig
+import venv
+from dataclasses import replace
+
+import pytest
+from support.archives import distribution, write_files
+from support.toolkits import host_library
+
+from kernelkiln.records.findings import Waiver
+from kernelkiln.records.promise import Promise, PromisedComponent
+
+PROMISE = Promise(
+    cell="r-t",
+    release="r",
+    target="t",
+    cpu="x86_64",
+    arches=["sm_120"],
+    versions={"pkg": "1.0"},
+    lock="sha256:" + "0" * 64,
+    components=[PromisedComponent("pkg", "1.0", ["pkg._C"], sdist_sha256="1" * 64, wheel_sha256=["2" * 64])],
+)
+# By hand, so that the tests need no Python.h: a PyModuleDef is a header, a name, and seven fields that may be zero.
+MODULE = """extern "C" {
+void *PyModuleDef_Init(void *);
+struct { long count; void *head[4]; const char *name; void *rest[7]; } definition = {1, {}, "_C"};
+void *PyInit__C() { return PyModuleDef_Init(&definition); }
+}"""
+
+
+@pytest.fixture
+def gate(kiln, folder, cuda12):
+    def run(files=None, promise=PROMISE, version="1.0", name="pkg", origin="source"):
+        venv.create("env", symlinks=True)
+        site = folder / f"env/lib/python{sysconfig.get_python_version()}/site-packages"
+        files = {"pkg/_C.abi3.so": run.extension("80 120")} if files is None else files
+        write_files(site, distribution(name, version, files))
+        (folder / "promise.json").write_text(promise.text())
+        words = ("promise.json", "--environment", "env", "--manifest", "manifest.json", "--origin", f"pkg={origin}")
+        outcome = kiln("gate", "--json", *words)
+        assert (folder / "manifest.json").exists() == (outcome.code == 0)
+        return outcome
+
+    run.extension = lambda arches, source=MODULE: cuda12.link(cuda12.unit(arches, "scale"), cuda12.host_unit(source))
+    return run
+
+
+@pytest.mark.parametrize(
+    ("origin", "source", "account"),
+    [("source", {"sdist_sha256": "1" * 64}, "compiled here"), ("prebuilt", {"wheel_sha256": ["2" * 64]}, "prebuilt")],
+)
+def test_the_manifest_joins_the_promise_to_what_was_found(gate, folder, origin, source, account):
+    assert gate(origin=origin, version="1.0+cu129").code == 0
+    manifest = json.loads((folder / "manifest.json").read_text())
+    assert (manifest["schema"], manifest["status"], manifest["lock"]) == (1, "audited", PROMISE.lock)
+    assert manifest["components"] == [{"name": "pkg", "version": "1.0", "origin": origin, **source}]
+    assert (manifest["device_code"], manifest["audit"]["verdict"]) == ({"pkg": account}, "pass")
+    assert "verified" not in json.dumps(manifest)
+
+
+def test_a_missing_arch(gate):
+    assert gate({"pkg/_C.abi3.so": gate.extension("80")}).rules == ["missing-arch"]
+
+
+@pytest.mark.parametrize("change", [{"name": "other"}, {"version": "1.1"}])
+def test_a_component_that_is_absent(gate, change):
+    assert gate(**change).rules == ["component-missing"]
+
+
+def test_a_component_with_no_device_code(gate, tmp_path):
+    outcome = gate({"pkg/_C.abi3.so": host_library(tmp_path / "host.so", MODULE)})
+    assert ("no-device-code", "pkg") in {(error["rule"], error["package"]) for error in outcome.errors}
+
+
+def test_a_promised_module_that_is_absent(gate):
+    [error] = gate({"pkg/other.abi3.so": gate.extension("80 120")}).errors
+    assert error["message"] == "the module pkg._C is absent, or holds no CUDA kernels"
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [("import absent", "No module named 'absent'"), ("import os; os.kill(os.getpid(), 9)", "killed by signal 9")],
+)
+def test_a_component_that_does_not_import(gate, script, message):
+    [error] = gate({"pkg/_C.abi3.so": gate.extension("80 120"), "pkg/__init__.py": script}).errors
+    assert error["rule"] == "import-failed"
+    assert message in error["message"]
+
+
+def test_a_waiver_and_its_reason_are_in_the_manifest(gate, folder):
+    waived = replace(PROMISE, waivers=[Waiver("pkg", "missing-arch", "never called")])
+    assert gate({"pkg/_C.abi3.so": gate.extension("80")}, waived).code == 0
+    manifest = json.loads((folder / "manifest.json").read_text())
+    assert [waiver["reason"] for waiver in manifest["waivers"]] == ["never called"]
+    assert [finding["waived"] for finding in manifest["audit"]["findings"]] == ["never called"]
+
+
+def test_a_waiver_that_is_no_longer_needed(gate):
+    assert gate(promise=replace(PROMISE, waivers=[Waiver("pkg", "missing-arch", "x")])).rules == ["unused-waiver"]
+
+
+def test_a_promise_of_no_arch_proves_nothing(gate):
+    assert gate(promise=replace(PROMISE, arches=[])).code == 2

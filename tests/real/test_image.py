@@ -1,0 +1,125 @@
+"""The main job: release 1.0.1 for sm_120, with LMCache compiled from source. The tests run in this order."""
+
+import json
+import re
+import shutil
+import sys
+import time
+
+import pytest
+from support import ROOT
+from support.engine import Factory, in_image, inspect, remove_tags, run, tags_of
+
+pytestmark = [pytest.mark.real, pytest.mark.docker]
+
+CELL = "1.0.1-sm120"
+REPOSITORY = "kernelkiln/vllm-runtime"
+IMAGE = f"{REPOSITORY}:{CELL}-prebuilt-vllm"
+SITE = "/opt/dynamo/venv/lib/python3.12/site-packages"
+WITH_STUB_DRIVER = (
+    "mkdir /tmp/d; ln -s $CUDA_HOME/lib64/stubs/libcuda.so /tmp/d/libcuda.so.1; export LD_LIBRARY_PATH=/tmp/d"
+)
+
+
+def readme_command():
+    """How long it took, and what it printed."""
+    started = time.monotonic()
+    result = run(ROOT / "nox", "-s", f"build-{CELL}", "--", "--prebuilt", "vllm")
+    return time.monotonic() - started, result.stdout
+
+
+@pytest.fixture(scope="module", autouse=True)
+def first():
+    seconds, output = readme_command()
+    assert IMAGE in output
+    print(f"\n{output}It is {inspect(IMAGE)['Size'] / 1e9:.1f} GB.")
+    return seconds, output
+
+
+@pytest.fixture
+def copy(tmp_path):
+    """The checkout's factory, to change. It tags into a repository of its own."""
+    for name in ("images", "src"):
+        shutil.copytree(ROOT / name, tmp_path / name)
+    shutil.copy(ROOT / "matrix.yaml", tmp_path)
+    factory = Factory(tmp_path, [sys.executable, "-m", "kernelkiln"])
+    factory.edit("matrix.yaml", REPOSITORY, "kiln-test/real")
+    yield factory
+    remove_tags("kiln-test/real")
+
+
+def test_a_second_build_compiles_nothing(first):
+    seconds, output = readme_command()
+    assert "compiled: nothing" in output
+    print(f"\nFirst build {first[0]:.0f} s, second {seconds:.0f} s: 1/{first[0] / seconds:.0f}.")
+
+
+def test_each_container_of_c_ops_has_sm_120():
+    script = f"cuobjdump -lelf {SITE}/lmcache/c_ops*.so; readelf -SW {SITE}/lmcache/c_ops*.so"
+    output = in_image(IMAGE, script)
+    # nvcc registers each container with a record of 24 bytes.
+    records = int(re.search(r"\.nvFatBinSegment +PROGBITS +\w+ \w+ (\w+)", output)[1], 16) // 24
+    assert (records, re.findall(r"\.(sm_\w+)\.cubin", output)) == (5, ["sm_120"] * 5)
+
+
+def test_lmcache_imports():
+    assert in_image(
+        IMAGE, "python3 -c 'import lmcache.c_ops as c; print(callable(c.multi_layer_kv_transfer))'"
+    ).endswith("True")
+
+
+def test_the_worker_and_nixl_import():
+    program = "import dynamo.vllm, dynamo.vllm.main, nixl; from nixl._api import nixl_agent; print('imported')"
+    assert in_image(IMAGE, f'{WITH_STUB_DRIVER}; python3 -c "{program}"').endswith("imported")
+
+
+@pytest.mark.parametrize(("options", "uid"), [((), "1000"), (("--user", "54321:54321"), "54321")])
+def test_the_frontend_answers_on_loopback(options, uid):
+    script = """
+        python3 -m dynamo.frontend --discovery-backend file --http-port 8000 >&2 &
+        get='import urllib.request as r; print(r.urlopen("http://127.0.0.1:8000/v1/models").read().decode())'
+        for attempt in $(seq 120); do python3 -c "$get" 2>/dev/null && break; sleep 1; done
+        id -u
+    """
+    answer, user = in_image(IMAGE, script, *options).splitlines()
+    assert (json.loads(answer), user) == ({"object": "list", "data": []}, uid)
+
+
+def test_triton_and_flashinfer_compile_at_run_time_for_any_user():
+    script = f"""
+        {WITH_STUB_DRIVER}
+        export TRITON_LIBCUDA_PATH=/tmp/d FLASHINFER_CUDA_ARCH_LIST=12.0
+        python3 /jit.py
+    """
+    options = ("--user", "54321:54321", "--volume", f"{ROOT}/tests/real/compile_at_run_time.py:/jit.py:ro")
+    assert in_image(IMAGE, script, *options).splitlines()[-2:] == ["triton: sm_120a", "flashinfer: built"]
+
+
+def test_the_manifest_accounts_for_all_device_code():
+    manifest = json.loads(in_image(IMAGE, "cat /opt/kiln/manifest.json"))
+    expected = {"lmcache": "compiled here", "vllm": "prebuilt", "torch": "vendor"}
+    assert manifest["device_code"].items() >= (expected | {"flashinfer-python": "compiled at run time"}).items()
+    assert (manifest["audit"]["verdict"], manifest["audit"]["oldest_driver"]) == ("pass", {"sm_120": "575.51.03"})
+    assert manifest["lock"] == inspect(IMAGE)["Config"]["Labels"]["io.kernelkiln.lock"]
+
+
+def test_the_whole_image_passes_the_audit_from_outside(audit):
+    outcome = audit(IMAGE, "--arch", "sm_120", "--driver", "575.57.08")
+    assert (outcome.errors, outcome.json["not_checked"]) == ([], [])
+
+
+def test_upstreams_lmcache_fails_the_gate(copy):
+    failed = copy.kiln("build", CELL, "--prebuilt", "vllm", "--prebuilt", "lmcache", check=False)
+    assert (failed.returncode, tags_of("kiln-test/real")) == (1, set())
+    assert re.search(r"lmcache/c_ops.*\n.*no code for sm_120", failed.stderr)
+    print(f"\n{failed.stderr}")
+
+
+def test_a_change_to_kiln_and_one_more_package_compile_nothing(copy):
+    copy.edit("src/kernelkiln/gate/__init__.py", "MANIFEST_SCHEMA = 1", "MANIFEST_SCHEMA = 1  # A change.")
+    assert copy.build(CELL, "--prebuilt", "vllm")["compiled"] == []
+    copy.edit("matrix.yaml", 'packages: ["', 'packages: ["humanize", "')
+    assert "will recompile: nothing" in copy.kiln("lock").stdout
+    result = copy.build(CELL, "--prebuilt", "vllm")
+    assert result["compiled"] == []
+    assert in_image(result["image"], "python3 -c 'import humanize; print(humanize.intcomma(1000))'") == "1,000"

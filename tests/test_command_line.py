@@ -1,0 +1,82 @@
+"""Exit codes, the form of errors, `kiln init`, and the nox sessions."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.matrices import write_matrix
+
+from kernelkiln.cli import COMMANDS
+from kernelkiln.errors import HostError
+from kernelkiln.files import write_atomically
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command_has_help(kiln, command):
+    outcome = kiln(command, "--help")
+    assert (outcome.code, outcome.out.startswith(f"usage: kiln {command}")) == (0, True)
+
+
+@pytest.mark.parametrize(
+    "words", [[], ["biuld"], ["list", "--frobnicate"], ["audit"], ["audit", "x", "--arch", "h100"]]
+)
+def test_bad_usage_is_exit_2_and_one_json_object(kiln, words):
+    outcome = kiln(*words, "--json")
+    assert (outcome.code, outcome.err, outcome.json["schema"]) == (2, "", 1)
+    assert outcome.json["error"].keys() == {"kind", "message", "place", "remedy"}
+
+
+@pytest.mark.parametrize(("raised", "code"), [(ZeroDivisionError, 5), (KeyboardInterrupt, 130)])
+def test_a_traceback_is_shown_only_on_request(kiln, monkeypatch, raised, code):
+    def fail(_):
+        raise raised
+
+    monkeypatch.setattr("kernelkiln.cli.listing.load_matrix", fail)
+    outcome = kiln("list")
+    assert (outcome.code, "Traceback" in outcome.err) == (code, False)
+    assert "Traceback" in kiln("list", "--debug").err
+
+
+def test_a_failed_write_leaves_the_old_file(monkeypatch):
+    def run_out_of_room(path, content):
+        with path.open("wb") as file:
+            file.write(content[:1])
+        raise OSError(28, "No space left on device")
+
+    Path("lock").write_text("old")
+    monkeypatch.setattr(Path, "write_bytes", run_out_of_room)
+    with pytest.raises(HostError, match="No space left"):
+        write_atomically(Path("lock"), "new")
+    assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("lock", "old")]
+
+
+def test_init_starts_a_factory_that_passes_check_and_overwrites_nothing(kiln):
+    assert kiln("init", "--image", "registry.example.com/team/serve").code == 0
+    assert kiln("check", "--json").json["problems"] == []
+    assert Path(".github/workflows/check.yml").exists()
+    Path("matrix.yaml").write_text("ours")
+    assert (kiln("init").code, Path("matrix.yaml").read_text()) == (2, "ours")
+    assert kiln("init", "other", "--image", 'x"\nschema: 2').code == 2
+
+
+def nox(*words):
+    Path("noxfile.py").write_text("from kernelkiln import sessions\nsessions.register()\n")
+    return subprocess.run([sys.executable, "-m", "nox", *words], capture_output=True, text=True)
+
+
+def test_each_cell_has_a_nox_session_that_passes_its_arguments_on():
+    write_matrix(tail="  1.0.1: {extends: r}\n")
+    listed = nox("--list", "--json", "-s", "build-r-t", "build-1.0.1-t")
+    assert [session["name"] for session in json.loads(listed.stdout)] == ["build-r-t", "build-1.0.1-t"]
+    failed = nox("-s", "build-1.0.1-t", "--", "--jobs", "none")
+    assert failed.returncode == 1
+    assert "'none' is not a number of jobs" in failed.stderr
+
+
+def test_nox_shows_why_a_matrix_has_no_sessions():
+    write_matrix(torch="2.8.0")
+    assert "pins torch 2.9.1" in nox("-s", "build-r-t").stderr

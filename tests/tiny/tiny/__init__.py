@@ -1,0 +1,1 @@
+"""One kernel, in the module _C."""
