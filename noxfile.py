@@ -67,7 +67,9 @@ def benchmark(session: nox.Session) -> None:
 def fuzz(session: nox.Session) -> None:
     """Fuzz the binary parsers with atheris, for ten minutes unless told otherwise."""
     session.install("atheris", "--editable", ".")
-    session.run("python", "tests/fuzz_binaries.py", *(session.posargs or ["-max_total_time=600"]))
+    # The debug allocator turns a write past a buffer, in a decompressor, into a crash.
+    options = session.posargs or ["-max_total_time=600"]
+    session.run("python", "tests/fuzz_binaries.py", *options, env={"PYTHONMALLOC": "debug"})
 
 
 @nox.session(python=False, default=False)

@@ -84,11 +84,10 @@ FROM toolchain AS build-env
 COPY --from=installers /opt/installers/bin/uv /usr/local/bin/uv
 RUN uv venv --no-cache --python /opt/python/bin/python3 /opt/build
 RUN --mount=type=secret,id=kiln-settings --mount=type=secret,id=kiln-ca \
-    --mount=type=cache,id=kiln-uv,target=/var/cache/uv \
     --mount=type=bind,source=images/pins/1.0.1-x86_64/build-torch.txt,target=/tmp/pins.txt \
     umask 002; \
     uv pip install --python /opt/build --no-deps --require-hashes --index-strategy unsafe-first-match \
-        -r /tmp/pins.txt
+        -r /tmp/pins.txt --no-cache --link-mode hardlink
 
 
 # ---- LMCache 0.3.14 ----
@@ -176,11 +175,10 @@ COPY --from=installers /opt/installers/bin/uv /usr/local/bin/uv
 # Group 0 may write to the environment, so that images built on this one can `uv pip install`.
 RUN umask 002; uv venv --no-cache --python /opt/python/bin/python3 /opt/dynamo/venv
 RUN --mount=type=secret,id=kiln-settings --mount=type=secret,id=kiln-ca \
-    --mount=type=cache,id=kiln-uv,target=/var/cache/uv \
     --mount=type=bind,source=images/pins/1.0.1-x86_64/runtime-torch.txt,target=/tmp/pins.txt \
     umask 002; \
     uv pip install --python /opt/dynamo/venv --no-deps --require-hashes --index-strategy unsafe-first-match \
-        -r /tmp/pins.txt --compile-bytecode
+        -r /tmp/pins.txt --no-cache --link-mode hardlink --compile-bytecode
 RUN --mount=type=secret,id=kiln-settings --mount=type=secret,id=kiln-ca \
     --mount=type=cache,id=kiln-uv,target=/var/cache/uv \
     --mount=type=bind,source=images/pins/1.0.1-x86_64/runtime.txt,target=/tmp/pins.txt \
@@ -210,8 +208,10 @@ RUN chmod -R a+rX /opt/kiln/lib/python3.12/site-packages/kernelkiln; \
     chmod 755 /usr/local/bin/kiln; \
     install -d -o dynamo -g 0 /opt/kiln/share
 
+# Triton links with -lcuda, and a host may mount only libcuda.so.1. The stub serves the linker alone.
 ENV PATH=/opt/dynamo/venv/bin:/usr/local/cuda/bin:/usr/local/nvidia/bin:${PATH} \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    LIBRARY_PATH=/usr/local/cuda/lib64/stubs \
     VIRTUAL_ENV=/opt/dynamo/venv \
     CUDA_HOME=/usr/local/cuda \
     CUDA_DEVICE_ORDER=PCI_BUS_ID \
@@ -263,7 +263,7 @@ LABEL org.opencontainers.image.base.name="${RUNTIME_BASE}" \
       io.kernelkiln.version.torch="2.9.1" \
       io.kernelkiln.version.lmcache="0.3.14" \
       io.kernelkiln.version.vllm="0.16.0" \
-      io.kernelkiln.lock="sha256:b1a64b36a95516417172ae64112d2a5c53e73be665835e83fa164af283d8f154" \
+      io.kernelkiln.lock="sha256:26987dc0e95506259bd39fd5fbb1fc5d1d731b30a4e5eec6c918cc02bdaf2fa3" \
       io.kernelkiln.manifest="/opt/kiln/manifest.json" \
       io.kernelkiln.status="audited"
 CMD ["/bin/bash"]

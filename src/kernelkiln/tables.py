@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import tomli
-from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 Row = Mapping[str, Any]
@@ -22,6 +21,8 @@ def load_table(path: str) -> dict[str, Any]:
 
 @cache
 def version_in(version: str, specifiers: str) -> bool:
+    from packaging.specifiers import SpecifierSet
+
     return SpecifierSet(specifiers).contains(version, prereleases=True)
 
 

@@ -1,18 +1,20 @@
 """The parsers, held to what real nvcc writes and to what cuobjdump reads."""
 
-import os
+import random
 import shutil
 import struct
 
+import lz4.block
 import pytest
-import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
-from support.binaries import container, entry, examine
+from support.archives import wheel
+from support.binaries import compressed_ptx, container, entry, examine
 from support.toolkits import as_cuobjdump_lists, containers_of
 
 from kernelkiln.binary import fatbin, kernels
 from kernelkiln.binary.blob import Blob, BlobReader
+from kernelkiln.binary.unpack import lz4_head, unpacked
 from kernelkiln.hardware.arch import Arch, Code
 
 ALL = ("-Xfatbin=-compress-all",)
@@ -21,6 +23,10 @@ ALL = ("-Xfatbin=-compress-all",)
 @pytest.fixture(params=["cuda12", "cuda13"])
 def toolkit(request):
     return request.getfixturevalue(request.param)
+
+
+def names_in(entry):
+    return set().union(*kernels.kernel_names(entry))
 
 
 def containers(outcome):
@@ -34,7 +40,7 @@ def test_each_compression(audit, toolkit, mode, compression):
     library = toolkit.library("80 ptx80", "scale", "shift", flags=flags)
     [found] = containers_of(library)
     assert [each.compression for each in found.entries] == [compression] * 2
-    assert [set(kernels.kernel_names(each)) for each in found.entries] == [{b"scale", b"shift"}] * 2
+    assert list(map(names_in, found.entries)) == [{b"scale", b"shift"}] * 2
     assert as_cuobjdump_lists(library) == toolkit.cuobjdump(library)
     outcome = audit(library, "--arch", "sm_86")
     assert (outcome.code, containers(outcome)) == (0, ["sm_80 compute_80"])
@@ -119,12 +125,29 @@ def test_the_name_of_a_file_does_not_matter(audit, cuda12, tmp_path):
     assert audit(tmp_path, "--arch", "sm_120").rules == ["missing-arch"]
 
 
-def test_compressed_code_longer_than_one_read():
+@pytest.mark.parametrize("compression", ["zstd", "lz4"])
+def test_compressed_code_longer_than_one_read(compression):
     # Incompressible, so that the frame is far longer than the buffer that zstandard reads into.
-    text = os.urandom(3 << 20) + b"\n.entry last_kernel("
-    packed = entry(80, zstandard.compress(text), ptx=True, flags=0x8000, unpacked=len(text))
-    [found] = fatbin.read_containers(Blob.of_bytes(container(packed)))
-    assert list(kernels.kernel_names(found.entries[0])) == [b"last_kernel"]
+    text = random.Random(0).randbytes(3 << 20) + b"\n.entry last_kernel("
+    [found] = fatbin.read_containers(Blob.of_bytes(container(compressed_ptx(80, text, compression))))
+    assert b"".join(unpacked(found.entries[0])) == text
+    assert names_in(found.entries[0]) == {b"last_kernel"}
+
+
+@given(st.lists(st.tuples(st.binary(min_size=1, max_size=30), st.integers(1, 400)), max_size=8), st.integers(0, 300))
+def test_the_head_of_an_lz4_block_is_the_head_of_its_data(runs, cut):
+    data = b"".join(piece * times for piece, times in runs)
+    packed = lz4.block.compress(data, store_size=False)
+    assert data.startswith(lz4_head(packed[:cut]))
+    assert lz4_head(packed) == data
+
+
+@pytest.mark.parametrize("compression", ["zstd", "lz4"])
+def test_a_sentinel_is_found_at_the_far_end_of_a_large_container(audit, tmp_path, compression):
+    text = b".entry other(" + random.Random(0).randbytes(5 << 20) + b".entry load_and_reshape_multi_layer_kernel("
+    files = {"lmcache/c_ops.so": container(compressed_ptx(80, text, compression))}
+    [package] = audit(wheel(tmp_path, "lmcache", "0.3.14", files), "--arch", "sm_120").json["packages"]
+    assert package["features"] == {"sm_120": {"KV transfer": "ptx"}}
 
 
 @given(st.binary(max_size=50), st.lists(st.integers(1, 20), min_size=50, max_size=50))

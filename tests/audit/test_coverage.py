@@ -40,7 +40,11 @@ def test_sentinels_may_run_natively_or_through_ptx(audit, vllm):
     [package] = outcome.json["packages"]
     assert package["features"]["sm_120"] == {
         **dict.fromkeys(["RMS norm", "rotary embedding", "KV cache write", "paged attention"], "native"),
-        **{"FP8 GEMM": "native", "MoE": "native", "Marlin": "ptx", "Marlin MoE": "ptx", "FlashAttention": "ptx"},
+        "FP8 GEMM": "native",
+        "MoE": "native",
+        "Marlin": "ptx",
+        "Marlin MoE": "ptx",
+        "FlashAttention": "ptx",
     }
     assert {finding["rule"] for finding in outcome.findings("warning")} == {"ptx-only"}
 

@@ -57,6 +57,7 @@ DAMAGE = {
     "container-magic": lambda data: overwritten(data, data.rindex(MAGIC), b"oops"),
     "entry-size": lambda data: overwritten(data, data.rindex(MAGIC) + 20, bytes(12)),
     "cubin": lambda data: overwritten(data, data.rindex(b"\x7fELF"), b"oops"),
+    "comment": lambda data: b"/* not a linker script: its name is an extension's */",
     "empty": lambda data: b"",
     "lfs-pointer": lambda data: b"version https://git-lfs.github.com/spec/v1\n",
 }

@@ -2,6 +2,9 @@
 
 import struct
 
+import lz4.block
+import zstandard
+
 from kernelkiln.audit.scan import Scanner
 from kernelkiln.binary.blob import Blob
 from kernelkiln.binary.fatbin import MAGIC
@@ -13,6 +16,12 @@ def entry(arch, payload, *, ptx=False, flags=0, unpacked=0, header=64, isa=(8, 0
     packed_size = len(payload) if unpacked else 0
     fields = (1 if ptx else 2, 0x101, header, len(padded), packed_size, isa[1], isa[0], arch, flags | 0x11, unpacked)
     return struct.pack("<HHIQI4xHHI8xQ8xQ", *fields).ljust(header, b"\0") + padded
+
+
+def compressed_ptx(arch, text, compression):
+    if compression == "zstd":
+        return entry(arch, zstandard.compress(text), ptx=True, flags=0x8000, unpacked=len(text))
+    return entry(arch, lz4.block.compress(text, store_size=False), ptx=True, flags=0x2000, unpacked=len(text))
 
 
 def container(*entries):

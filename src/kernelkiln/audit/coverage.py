@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from kernelkiln.audit.inventory import VARIANT, Library, Package
-from kernelkiln.audit.scan import Unit
+from kernelkiln.audit.units import Unit
+from kernelkiln.binary.demangle import demangle
 from kernelkiln.components.kernels import Sentinel, is_specialised_library, kernel_names_are_known, known, sentinels
 from kernelkiln.errors import Severity
 from kernelkiln.hardware.arch import Arch, Code, Support, spell, support
@@ -227,7 +228,5 @@ def _held(units: Sequence[Unit]) -> str:
 
 
 def _example(units: Sequence[Unit]) -> str:
-    from kernelkiln.binary.demangle import demangle
-
     symbol = next((unit.kernels.example for unit in units if unit.kernels and unit.kernels.example), "unnamed")
     return demangle([symbol])[0][:120]

@@ -5,12 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from kernelkiln.audit.coverage import Status
-from kernelkiln.audit.diff import Comparison
 from kernelkiln.audit.report import Report
 from kernelkiln.hardware.arch import spell
 from kernelkiln.records.findings import Finding
+
+if TYPE_CHECKING:
+    from kernelkiln.audit.diff import Comparison
 
 _WORDS: dict[Status, str] = {"native": "native", "ptx": "via PTX", "missing": "MISSING", "unused": "-"}
 _COLOURS = {"native": "32", "via PTX": "33", "MISSING": "1;31", "error": "1;31", "warning": "33", "LOST": "1;31"}

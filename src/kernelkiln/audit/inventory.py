@@ -121,7 +121,7 @@ class _Owners:
     def __init__(self, tree: Tree, metadata_folders: list[str]) -> None:
         self._tree = tree
         self._installed: dict[str, dict[str, tuple[Package, str]]] = {}
-        self._listed: dict[str, dict[str, Package]] = {}
+        self._records: dict[str, set[str]] = {}
         self._loose: dict[str, Package] = {}
         for folder in sorted(metadata_folders):
             site, name = posixpath.split(folder)
@@ -145,16 +145,20 @@ class _Owners:
 
     def _owner_in(self, site: str, inner: str) -> Package | None:
         installed = self._installed[site]
-        if site not in self._listed:
-            self._listed[site] = {
-                line.decode(errors="replace"): package
-                for package, folder in installed.values()
-                for line in owned_binaries(self._tree.read(f"{folder}/RECORD"))
-            }
         by_name = installed.get(normalised(inner.partition("/")[0].removesuffix(".libs")))
+        # The likeliest first, so that one library does not cost a reading of every RECORD.
+        for package, folder in ((by_name,) if by_name else ()) + tuple(installed.values()):
+            if inner in self._listed(folder):
+                return package
         # A wheel has one distribution, and all of it is that one's.
         alone = next(iter(installed.values())) if len(installed) == 1 and site == "/" else None
-        return self._listed[site].get(inner) or next((entry[0] for entry in (by_name, alone) if entry), None)
+        return next((entry[0] for entry in (by_name, alone) if entry), None)
+
+    def _listed(self, folder: str) -> set[str]:
+        if folder not in self._records:
+            record = self._tree.read(f"{folder}/RECORD")
+            self._records[folder] = {line.decode(errors="replace") for line in owned_binaries(record)}
+        return self._records[folder]
 
 
 def _loose_name(path: str) -> str:

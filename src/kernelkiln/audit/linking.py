@@ -20,14 +20,9 @@ _SYMBOLS_SHOWN = 5
 _CPUS = {62: "x86_64", 183: "aarch64"}
 
 
-def is_about_gpus(library: Library) -> bool:
-    binary = library.binary
-    return binary.linkage is not None and (binary.has_kernels or binary.links_torch or binary.cuda_major is not None)
-
-
 def check_links(package: Package, tree: Tree, loader: Loader) -> list[Finding]:
     """Packages that have nothing to do with GPUs are not the audit's business, nor are NVIDIA's own."""
-    if package.is_vendors or not any(map(is_about_gpus, package.libraries)):
+    if package.is_vendors or not any(library.binary.is_about_gpus for library in package.libraries):
         return []
     loadable = {library: found for library in package.libraries if (found := located(tree, library.path))}
     siblings = {found.linkage.soname or library.name: found for library, found in loadable.items()}
@@ -62,7 +57,7 @@ class _Check:
         self.loader = loader
         self.siblings = siblings
         self.uses_torch = library.binary.links_torch or package.name == "torch"
-        is_needed = is_about_gpus(library) and not library.is_optional and not library.is_variant
+        is_needed = library.binary.is_about_gpus and not library.is_optional and not library.is_variant
         self.severity: Severity = "error" if is_needed else "warning"
 
     def findings(self) -> Iterator[Finding]:

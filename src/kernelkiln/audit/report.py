@@ -11,6 +11,8 @@ from kernelkiln.audit.inventory import Library, Package
 from kernelkiln.hardware.arch import Arch
 from kernelkiln.records.findings import Finding
 
+LINKING_NOT_CHECKED = "linking, which depends on where it is installed: pass --against ENV"
+
 
 @dataclass(frozen=True)
 class Report:

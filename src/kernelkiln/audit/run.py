@@ -7,13 +7,11 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from kernelkiln.audit import coverage, driver, jit, linking
-from kernelkiln.audit.environment import Environment, environments_of, main_environment
+from kernelkiln.audit import coverage, driver
 from kernelkiln.audit.inputs import open_subject
 from kernelkiln.audit.inventory import Inventory, Package, take_inventory
-from kernelkiln.audit.loader import Loader
-from kernelkiln.audit.report import Report
-from kernelkiln.audit.scan import LIBRARY_NAME, Scanner
+from kernelkiln.audit.report import LINKING_NOT_CHECKED, Report
+from kernelkiln.audit.scan import LIBRARY_NAME
 from kernelkiln.audit.waivers import apply_waivers
 from kernelkiln.errors import InputError
 from kernelkiln.hardware.arch import Arch
@@ -41,9 +39,9 @@ def audit(
     policy = policy or Policy()
     targets = tuple(sorted({arch.device for arch in policy.arches}))
     devices = targets or common_devices()
-    scanner = Scanner(devices)
-    host = _open_host(os.fspath(against), policy) if against else None
-    inventory = take_inventory(open_subject(os.fspath(what), scanner, policy.cpu))
+    # It is only linked against, so no kernel name in it matters.
+    host = take_inventory(open_subject(os.fspath(against), (), policy.cpu)) if against else None
+    inventory = take_inventory(open_subject(os.fspath(what), devices, policy.cpu, has_host=bool(host)))
 
     findings = list(_unreadable(inventory))
     by_package = _cover(inventory, devices, policy.required)
@@ -54,20 +52,22 @@ def audit(
         findings += [finding for by_device in by_package.values() for finding in by_device[device].findings]
         findings += driver.check_driver(policy.driver, device, needs[device]) if policy.driver else []
 
-    environments = environments_of(inventory)
     not_checked = [
         f"{library.binary.opaque_containers} of the containers in {library.file}, which hold neither cubins nor PTX"
         for package in inventory.packages
         for library in package.libraries
         if library.binary.opaque_containers and not (package.is_vendors or library.is_vendors)
     ]
-    findings += _check_links(inventory, environments, host, not_checked)
-    compilers = set()
-    for environment in [] if host else environments.values():
-        compilers.update(installed := jit.installed_jit_packages(environment))
-        findings += jit.check_jit(environment, targets)
-        if installed and not environment.interpreter:
-            not_checked.append(f"the C compiler and Python.h: no Python was found for {environment.site}")
+    compilers: list[str] = []
+    if host or inventory.subject.kind in ("folder", "image"):
+        from kernelkiln.audit.surroundings import Surroundings
+
+        surroundings = Surroundings(inventory, host)
+        findings += [*surroundings.check_links(), *surroundings.check_compilers(targets)]
+        not_checked += surroundings.not_checked
+        compilers = sorted(surroundings.compilers)
+    elif any(library.binary.is_about_gpus for package in inventory.packages for library in package.libraries):
+        not_checked.append(LINKING_NOT_CHECKED)
 
     findings = apply_waivers(list(dict.fromkeys(findings)), policy.waivers)
     return Report(
@@ -78,19 +78,9 @@ def audit(
         coverage=by_package,
         drivers={device: next(iter(needs[device]), None) for device in devices},
         findings=sorted(findings, key=lambda f: (f.severity != "error", f.package or "", f.file or "")),
-        compiled_at_run_time=sorted(compilers),
+        compiled_at_run_time=compilers,
         not_checked=not_checked,
     )
-
-
-def _open_host(name: str, policy: Policy) -> Environment:
-    # It is only linked against, so no kernel name in it matters.
-    environment = main_environment(take_inventory(open_subject(name, Scanner(()), policy.cpu)))
-    if environment is None:
-        raise InputError(
-            "there is no Python environment here", "give --against a virtual environment or an image", name
-        )
-    return environment
 
 
 def _cover(
@@ -144,30 +134,3 @@ def _no_device_code(inventory: Inventory) -> Finding:
     if any(library.binary.relocatable_units for library in libraries):
         message, remedy = "its device code is relocatable, and was never linked", "link it with `nvcc -dlink`"
     return Finding(NO_DEVICE_CODE, "error", None, None, None, f"{message}, so nothing was proved", remedy)
-
-
-def _check_links(
-    inventory: Inventory, environments: dict[str | None, Environment], host: Environment | None, not_checked: list[str]
-) -> Iterator[Finding]:
-    subject = inventory.subject
-    loaders: dict[str | None, Loader] = {}
-    # What no distribution owns, such as an editable install, is imported by the main environment's Python.
-    main = main_environment(inventory) if environments else None
-    for package in inventory.packages:
-        machines = {
-            lib.binary.linkage.machine for lib in package.libraries if linking.is_about_gpus(lib) and lib.binary.linkage
-        }
-        if not machines:
-            continue
-        environment = host or (environments.get(package.site) if package.site else main)
-        if environment is None:
-            note = "linking, which depends on where it is installed: pass --against ENV"
-        else:
-            guest = (subject.tree, package.site or posixpath.dirname(posixpath.dirname(package.libraries[0].path)))
-            loader = Loader(environment, guest) if host else loaders.setdefault(environment.site, Loader(environment))
-            yield from linking.check_links(package, subject.tree, loader)
-            if all(map(loader.has_system_for, machines)):
-                continue
-            note = "the system's libraries: none for this CPU were found"
-        if note not in not_checked:
-            not_checked.append(note)

@@ -5,12 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
+from kernelkiln.audit.units import Unit, UnitReader
 from kernelkiln.binary import elf, fatbin, kernels
 from kernelkiln.binary.blob import Blob, CorruptBinaryError
-from kernelkiln.components.kernels import Sentinel, is_vendors_path, sentinels, specialised_kernels
-from kernelkiln.hardware.arch import Arch, Code, Support, support
+from kernelkiln.hardware.arch import Arch, Code
 
 MAX_TORCH_SYMBOLS = 500_000
 
@@ -22,34 +21,8 @@ _TORCH_SYMBOL = re.compile(
     rb"_Z(?:T[VIST]|Thn\d+_|GVZ?|Z)?N[KVRO]*(?:3c10|2at|5torch|6caffe2|8pybind116detail11type_casterIN(?:2at|3c10))"
     rb"|aoti_torch_|torch_[a-z]|THP[A-Z]|_Z\d+THP[A-Z]"
 )
-_NAMES_AN_ARCH = re.compile(rb"[Ss][Mm]_?\d\d|(?i:volta|turing|ampere|hopper|blackwell)")
-# CUB puts this in every file that includes it.
-_NOT_A_KERNEL = b"11EmptyKernel"
 _LINKER_SCRIPT = re.compile(rb"\s*(/\*|INPUT|GROUP|OUTPUT_FORMAT)")
 _CUDART = re.compile(r"libcudart[^/]*\.so\.(\d+)")
-
-
-@dataclass(frozen=True, slots=True)
-class Kernels:
-    """What a container's kernels are. `example` is None when it has none."""
-
-    example: str | None
-    sentinels: frozenset[Sentinel]
-    specialised: bool
-    names_an_arch: bool
-
-
-@dataclass(frozen=True, slots=True)
-class Unit:
-    """A container. `kernels` is None where their names could not change the verdict, and were not read."""
-
-    codes: tuple[Code, ...]
-    ptx_isa: tuple[tuple[Code, tuple[int, int]], ...]
-    kernels: Kernels | None
-
-    @property
-    def is_empty(self) -> bool:
-        return not self.codes or (self.kernels is not None and self.kernels.example is None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +53,10 @@ class Binary:
         return {code for unit in self.units if not unit.is_empty for code in unit.codes}
 
     @property
+    def is_about_gpus(self) -> bool:
+        return self.linkage is not None and (self.has_kernels or self.links_torch or self.cuda_major is not None)
+
+    @property
     def links_torch(self) -> bool:
         return self.linkage is not None and any(map(TORCH_LIBRARY.fullmatch, self.linkage.needed))
 
@@ -89,12 +66,11 @@ def is_binary(head: bytes) -> bool:
 
 
 class Scanner:
-    """`devices` are those that will be asked about: they decide which kernel names must be read."""
+    """It reads only the kernel names that matter to `devices`, and symbols only where linking will be checked."""
 
-    def __init__(self, devices: Sequence[Arch]) -> None:
-        self._native_everywhere = lru_cache(maxsize=4096)(
-            lambda codes: all(support(codes, device) is Support.NATIVE for device in devices)
-        )
+    def __init__(self, devices: Sequence[Arch], *, reads_symbols: bool = True) -> None:
+        self._reads_symbols = reads_symbols
+        self._units = UnitReader(devices).read
 
     def scan(self, path: str, blob: Blob) -> Binary | None:
         """None for a file that is no binary, and is not named as one."""
@@ -108,7 +84,8 @@ class Scanner:
                 return self._scan_elf(path, name, elf.Elf(blob))
         except CorruptBinaryError as error:
             return Binary(problem=str(error))
-        if LIBRARY_NAME.fullmatch(name) and not _LINKER_SCRIPT.match(head):
+        is_linker_script = name.startswith("lib") and name.endswith(".so") and _LINKER_SCRIPT.match(head)
+        if LIBRARY_NAME.fullmatch(name) and not is_linker_script:
             return Binary(problem="it is named as a library, but is not one" if head else "it is empty")
         return None
 
@@ -125,8 +102,8 @@ class Scanner:
         units, major = self._units(path, containers)
         relocatable, _ = self._units(path, _containers(file, "__nv_relfatbin"))
         cudart = next(filter(None, map(_CUDART.fullmatch, linkage.needed)), None)
-        is_torch = TORCH_LIBRARY.fullmatch(name) is not None
-        uses_torch = not is_torch and any(map(TORCH_LIBRARY.fullmatch, linkage.needed))
+        is_torch = self._reads_symbols and TORCH_LIBRARY.fullmatch(name) is not None
+        uses_torch = self._reads_symbols and not is_torch and any(map(TORCH_LIBRARY.fullmatch, linkage.needed))
         return Binary(
             linkage=linkage,
             units=units,
@@ -138,57 +115,12 @@ class Scanner:
             tool_release=kernels.tool_release(file.blob) if CUDA_TOOL.fullmatch(name) else None,
         )
 
-    def _units(self, path: str, containers: list[fatbin.Container]) -> tuple[tuple[Unit, ...], int | None]:
-        """The containers, and the major version of the toolkit that compiled them."""
-        if not containers:
-            return (), None
-        is_vendors = is_vendors_path(path)
-        wanted = [sentinel for sentinel in sentinels() if sentinel.lives_in(path)]
-        units, major, found_kernels = [], None, False
-        for container in containers:
-            codes = _shared(tuple(sorted({entry.code for entry in container.entries})))
-            ptx_isa = tuple((entry.code, entry.version) for entry in container.entries if entry.code.is_ptx)
-            summary = None
-            if codes and not is_vendors:
-                for entry in container.entries:
-                    kernels.check_magic(entry)
-                in_doubt = not self._native_everywhere(codes) and not all(code.arch.suffix for code in codes)
-                if wanted or in_doubt or not found_kernels:
-                    # Every entry has the same kernels, so the cheapest will do.
-                    entry = min(container.entries, key=lambda entry: (entry.code.is_ptx, entry.unpacked_size))
-                    summary = _summarise(entry, wanted)
-                    if summary.example and not found_kernels:
-                        major, found_kernels = kernels.cuda_major(entry), True
-            units.append(Unit(codes, _shared(ptx_isa), summary))
-        return tuple(units), major
-
 
 def _containers(file: elf.Elf, section_name: str) -> list[fatbin.Container]:
     sections = file.sections_named(section_name)
     if len(sections) > 1:
         raise CorruptBinaryError(f"it has {len(sections)} sections named {section_name}")
     return fatbin.read_containers(sections[0]) if sections else []
-
-
-@lru_cache(maxsize=4096)
-def _shared(value: tuple) -> tuple:  # type: ignore[type-arg]
-    """Thousands of containers have the same few arch lists."""
-    return value
-
-
-def _summarise(entry: fatbin.Entry, wanted: Sequence[Sentinel]) -> Kernels:
-    example, missing = None, list(wanted)
-    specialised = names_an_arch = False
-    for name in kernels.kernel_names(entry):
-        if _NOT_A_KERNEL in name:
-            continue
-        example = example or name[:1000].decode(errors="replace")
-        specialised = specialised or specialised_kernels().search(name) is not None
-        # CUB and Thrust spell the arch list in their namespace, which says nothing of the kernel.
-        if not names_an_arch and b"CUB_" not in name and b"THRUST_" not in name:
-            names_an_arch = _NAMES_AN_ARCH.search(name) is not None
-        missing = [sentinel for sentinel in missing if not sentinel.kernel.search(name)]
-    return Kernels(example, frozenset(wanted).difference(missing), specialised, names_an_arch)
 
 
 def _torch_symbols(file: elf.Elf, *, defined: bool) -> list[bytes]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import subprocess
 import sys
 from collections.abc import Sequence
 
@@ -20,6 +19,8 @@ for symbol in sys.stdin.read().split():
 
 def demangle(symbols: Sequence[str]) -> list[str]:
     """One name for each symbol: the symbol itself where it cannot be demangled."""
+    import subprocess  # Late, like all that a passing audit does not need: start-up is most of its time.
+
     command = [sys.executable, "-I", "-S", "-c", _PROGRAM]
     try:
         result = subprocess.run(command, input="\n".join(symbols), capture_output=True, text=True, timeout=5)

@@ -75,12 +75,13 @@ class Elf:
         fields = self._unpack(self._layout.header, blob, 0, "the ELF header")
         kind, self.machine, self.version, table_offset, self.flags, entry_size, count, names_index = fields
         self.is_object_file = kind == _TYPE_RELOCATABLE
-        self._sections = self._read_sections(table_offset, entry_size, count) if table_offset else []
-        self._names_index = self._sections[0].link if names_index == _SHN_XINDEX and self._sections else names_index
+        self._section_row = struct.Struct(self._order + self._layout.section)
+        self._section_table = self._read_section_table(table_offset, entry_size, count) if table_offset else b""
+        self._names_index = self._at(0).link if names_index == _SHN_XINDEX and self.has_sections else names_index
 
     @property
     def has_sections(self) -> bool:
-        return bool(self._sections)
+        return bool(self._section_table)
 
     def sections_named(self, name: str) -> list[Blob]:
         wanted = name.encode() + b"\0"
@@ -152,15 +153,17 @@ class Elf:
                 return
             offset += fields[-1]
 
-    def _read_sections(self, offset: int, entry_size: int, count: int) -> list[_Section]:
-        layout = struct.Struct(self._order + self._layout.section)
+    def _read_section_table(self, offset: int, entry_size: int, count: int) -> bytes:
         # With very many sections, the first one holds their number.
         count = count or self._unpack(self._layout.section, self.blob, offset, "the section table")[3]
-        if entry_size != layout.size or count > MAX_SECTIONS:
+        if entry_size != self._section_row.size or count > MAX_SECTIONS:
             raise CorruptBinaryError("its section table is corrupt")
-        return list(
-            map(_Section._make, layout.iter_unpack(self.blob.read(offset, count * entry_size, "the section table")))
-        )
+        return self.blob.read(offset, count * entry_size, "the section table")
+
+    @cached_property
+    def _sections(self) -> list[_Section]:
+        """Made on demand: a cubin has thousands, and only the one with their names is wanted."""
+        return list(map(_Section._make, self._section_row.iter_unpack(self._section_table)))
 
     @cached_property
     def _section_names(self) -> bytes:
@@ -171,9 +174,10 @@ class Elf:
         return [section for section in self._sections if section.type == kind][:1]
 
     def _at(self, index: int) -> _Section:
-        if index >= len(self._sections):
+        offset = index * self._section_row.size
+        if offset >= len(self._section_table):
             raise CorruptBinaryError("its section table is corrupt: a section refers to one that is not there")
-        return self._sections[index]
+        return _Section._make(self._section_row.unpack_from(self._section_table, offset))
 
     def _content(self, section: _Section) -> Blob:
         return self.blob.part(section.offset, section.size, "a section")

@@ -12,6 +12,8 @@ from kernelkiln.host.network import without_credentials
 
 State = Literal["running", "done", "cached", "failed", "canceled"]
 
+WRITES_THE_IMAGE = "write the image"
+
 _LINE = re.compile(r"#(\d+) (.*)")
 _HEADING = re.compile(r"\[(?:linux/\S+ )?(\S+) +(\d+/\d+)\] (.*)")
 _OUTPUT = re.compile(r"\d+\.\d+(?: (.*))?")
@@ -47,7 +49,7 @@ class Step:
         for pattern, action in _ACTIONS:
             if match := re.search(pattern, self.command):
                 return match.expand(action)
-        return "write the image" if self.command == _EXPORT else "set up"
+        return WRITES_THE_IMAGE if self.command == _EXPORT else "set up"
 
     @property
     def title(self) -> str:

@@ -74,8 +74,8 @@ def _run(words: list[str]) -> int:
     chosen = next((word for word in words if not word.startswith("-")), None)
     if chosen is not None and chosen not in COMMANDS:
         raise InputError(f"there is no command {chosen!r}", choose_from(chosen, list(COMMANDS)))
-    for name, summary in COMMANDS.items():
-        subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+    for name in [chosen] if chosen else COMMANDS:
+        subparser = subparsers.add_parser(name, help=COMMANDS[name], description=COMMANDS[name], allow_abbrev=False)
         if name == chosen:
             module = importlib.import_module(f"kernelkiln.cli.{_MODULES.get(name, name)}")
             module.configure(subparser)

@@ -7,7 +7,6 @@ import sys
 from dataclasses import replace
 
 from kernelkiln.audit import Policy, audit
-from kernelkiln.audit.diff import compare
 from kernelkiln.audit.display import Page, comparison_page, report_page
 from kernelkiln.cli.options import add_matrix_option
 from kernelkiln.cli.output import print_json
@@ -41,6 +40,8 @@ def run(arguments: argparse.Namespace) -> int:
     if policy.driver and not policy.arches:
         raise InputError("the driver that is needed depends on the GPU", "add --arch")
     if arguments.diff:
+        from kernelkiln.audit.diff import compare
+
         comparison = compare(*(audit(name, policy, arguments.against) for name in arguments.diff))
         result, page, failed = comparison.to_json, comparison_page(comparison), comparison.loses
     else:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 
 def print_json(result: Mapping[str, Any]) -> None:
+    import json
+
     print(json.dumps({"schema": 1, **result}))
 
 

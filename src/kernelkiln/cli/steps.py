@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 from rich.table import Column
 
-from kernelkiln.build.progress import Step
+from kernelkiln.build.progress import WRITES_THE_IMAGE, Step
 
 _COMPILE_UNIT = re.compile(r"^\s*\[(\d+/\d+)\]")
 
@@ -57,6 +57,8 @@ class StepDisplay:
             # Dozens of steps take no time. Only the cache's answer for a compile is news.
             if step.state == "failed" or step.seconds >= 1 or step.action == "compile":
                 self.say(f"  {step.state:<8} {step.title}{took}")
+        elif not step.output and step.action == WRITES_THE_IMAGE and self._live.disable:
+            self.say(f"  running  {step.title}")
         elif step.output:
             unit = _COMPILE_UNIT.match(step.output[-1])
             if unit:

@@ -29,7 +29,10 @@ class Sentinel:
     def applies(self, version: str | None, device: Arch) -> bool:
         # With no version to go by, only what holds for every version is asked for.
         in_version = not self.versions or (version is not None and version_in(version, self.versions))
-        return in_version and self.arches[0] <= device.number <= self.arches[1]
+        return in_version and self.is_for(device)
+
+    def is_for(self, device: Arch) -> bool:
+        return self.arches[0] <= device.number <= self.arches[1]
 
 
 @cache

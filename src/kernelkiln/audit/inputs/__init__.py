@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -13,6 +14,7 @@ from typing import Literal
 from kernelkiln.audit.scan import Scanner, is_binary
 from kernelkiln.audit.tree import DiskTree, Tree
 from kernelkiln.errors import HostError, InputError
+from kernelkiln.hardware.arch import Arch
 
 SubjectKind = Literal["library", "wheel", "folder", "image"]
 
@@ -46,7 +48,9 @@ class Subject:
     env: Mapping[str, str] = field(default_factory=dict)
 
 
-def open_subject(name: str, scanner: Scanner, cpu: str | None = None) -> Subject:
+def open_subject(name: str, devices: Sequence[Arch], cpu: str | None = None, *, has_host: bool = False) -> Subject:
+    """`has_host` says that a lone file will be linked against something."""
+    scanner, file_scanner = Scanner(devices), Scanner(devices, reads_symbols=has_host)
     prefix = next((prefix for prefix in PREFIXES if name.startswith(prefix)), "")
     rest = name.removeprefix(prefix)
     if not rest:
@@ -55,7 +59,7 @@ def open_subject(name: str, scanner: Scanner, cpu: str | None = None) -> Subject
     if source in ("image", "registry"):
         return _open_image(name, source, rest, scanner, cpu)
     try:
-        return _open_path(name, Path(rest).expanduser(), scanner, cpu, as_archive=source == "archive")
+        return _open_path(name, Path(rest).expanduser(), scanner, file_scanner, cpu, as_archive=source == "archive")
     except FileNotFoundError:
         raise InputError("there is no such file or folder", "check the path", rest) from None
     except OSError as error:
@@ -83,7 +87,9 @@ def _guess(name: str) -> str:
     )
 
 
-def _open_path(name: str, path: Path, scanner: Scanner, cpu: str | None, *, as_archive: bool) -> Subject:
+def _open_path(
+    name: str, path: Path, scanner: Scanner, file_scanner: Scanner, cpu: str | None, *, as_archive: bool
+) -> Subject:
     path.stat()
     if not path.is_dir() and not path.is_file():
         raise InputError("this is not a file or a folder", _WHAT_IT_READS, name)
@@ -98,11 +104,11 @@ def _open_path(name: str, path: Path, scanner: Scanner, cpu: str | None, *, as_a
     with real.open("rb") as file:
         head = file.read(512)
     if is_binary(head):
-        return Subject(name, "library", DiskTree(scanner), str(real), os.environ)
+        return Subject(name, "library", DiskTree(file_scanner), str(real), os.environ)
     if head.startswith(b"PK"):
         from kernelkiln.audit.inputs.wheel import read_wheel
 
-        return Subject(name, "wheel", read_wheel(path, scanner))
+        return Subject(name, "wheel", read_wheel(path, file_scanner))
     from kernelkiln.oci.streams import is_compressed
 
     if is_compressed(head) or head[257:262] == b"ustar":
@@ -113,16 +119,15 @@ def _open_path(name: str, path: Path, scanner: Scanner, cpu: str | None, *, as_a
 
 
 def _open_image(name: str, source: str, where: str, scanner: Scanner, cpu: str | None) -> Subject:
-    from contextlib import nullcontext
-
     from kernelkiln.audit.inputs.layers import read_image
-    from kernelkiln.oci.image import archived_image, local_image, registry_image
+    from kernelkiln.oci.image import Image, archived_image, local_image, registry_image
 
-    with (
-        archived_image(Path(where), cpu)
-        if source == "archive"
-        else local_image(where)
-        if source == "image"
-        else nullcontext(registry_image(where, cpu))
-    ) as image:
+    opening: AbstractContextManager[Image]
+    if source == "archive":
+        opening = archived_image(Path(where), cpu)
+    elif source == "image":
+        opening = local_image(where)
+    else:
+        opening = nullcontext(registry_image(where, cpu))
+    with opening as image:
         return Subject(name, "image", read_image(image, scanner, name), env=image.env)
