@@ -159,7 +159,8 @@ RUN --mount=type=bind,source=images/scripts/nss_self.c,target=/tmp/nss_self.c \
     gcc -O2 -shared -fPIC -o /usr/lib/libnss_self.so.2 /tmp/nss_self.c; \
     sed -i 's/^passwd:.*/& self/' /etc/nsswitch.conf; \
     if taken="$(id -nu 1000 2>/dev/null)"; then userdel "$taken"; fi; \
-    useradd --uid 1000 --gid 0 --home-dir /home/dynamo --no-create-home --shell /bin/bash dynamo; \
+    groupadd --force --gid 1000 dynamo; \
+    useradd --uid 1000 --gid 0 --groups dynamo --home-dir /home/dynamo --no-create-home --shell /bin/bash dynamo; \
     install -d -o dynamo -g 0 -m 1777 /home/dynamo /home/dynamo/.cache /home/dynamo/.config /workspace; \
     install -d -o dynamo -g 0 -m 775 /opt/dynamo
 COPY --from=runtime-python /opt/python /opt/python

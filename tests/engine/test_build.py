@@ -58,6 +58,14 @@ def test_any_user_has_a_name_caches_and_compilers(built, user, name):
     assert in_image(built["image"], script, *user) == name
 
 
+def test_images_built_on_it_find_dynamos_user_group_and_paths(built):
+    script = (
+        "touch file; chown dynamo:dynamo file; stat -c '%U:%G' file; id -u dynamo; id -g dynamo; pwd; which python3"
+    )
+    expected = ["dynamo:dynamo", "1000", "0", "/workspace", "/opt/dynamo/venv/bin/python3"]
+    assert in_image(built["image"], script, "--user", "0").split() == expected
+
+
 def test_it_is_audited_from_outside_and_from_inside(audit, built):
     assert audit(built["image"], "--arch", "sm_120").code == 0
     assert [error["package"] for error in audit(built["image"], "--arch", "sm_90").errors] == ["tiny"]
