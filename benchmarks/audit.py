@@ -47,6 +47,19 @@ def memory_on_an_image(environment: str) -> bool:
     return report(f"a layer of {gigabytes:.1f} GB", f"kiln {cost}", met=cost.megabytes < MOST_MEGABYTES)
 
 
+def memory_at_the_limits(environment: str) -> bool:
+    """Each is audited or refused. Either way it must fit."""
+    with tempfile.TemporaryDirectory(prefix="kiln-benchmark-") as folder:
+        subprocess.run([sys.executable, "-m", "benchmarks.limits", folder], check=True)
+        command: Command = [*KILN, "audit", "--json", "--arch", "sm_75,sm_120", "--against", environment]
+        costs = {
+            path.name: cost_of([*command, f"archive:{path}" if path.name == "image" else str(path)], (0, 1, 2))
+            for path in sorted(Path(folder).iterdir())
+        }
+    figures = "; ".join(f"{name} {cost}" for name, cost in costs.items())
+    return report("inputs at the limits", figures, met=all(cost.megabytes < MOST_MEGABYTES for cost in costs.values()))
+
+
 def main() -> int:
     root = Path(__file__).resolve().parent.parent
     # As any install of the wheel has it.
@@ -63,6 +76,7 @@ def main() -> int:
         compare("vLLM's wheel", paths["vllm"], "unzip -t", ["unzip", "-tq", paths["vllm"]], 2, rounds=3),
         compare("torch's wheel", paths["torch"], "unzip -t", ["unzip", "-tq", paths["torch"]], 2, rounds=3),
         memory_on_an_image(paths["environment"]),
+        memory_at_the_limits(paths["environment"]),
     ]
     return int(not all(results))
 

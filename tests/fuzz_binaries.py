@@ -3,6 +3,7 @@
 import shutil
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import atheris
@@ -10,12 +11,18 @@ import atheris
 with atheris.instrument_imports(include=["kernelkiln"]):
     from support.binaries import examine
 
+    from kernelkiln.binary.blob import Blob, CorruptBinaryError
+    from kernelkiln.binary.unpack import stream_lz4
+
 from support.toolkits import Toolkit
 
 
 def read_or_explain(data):
     binary = examine(data)
     assert not (binary.problem and binary.units)
+    # No seed is large enough to take the path that streams.
+    with suppress(CorruptBinaryError):
+        sum(map(len, stream_lz4(Blob.of_bytes(data[:2000]))))
 
 
 def write_seeds(corpus, scratch):

@@ -3,6 +3,7 @@
 import random
 import shutil
 import struct
+from contextlib import suppress
 
 import lz4.block
 import pytest
@@ -13,8 +14,8 @@ from support.binaries import compressed_ptx, container, entry, examine
 from support.toolkits import as_cuobjdump_lists, containers_of
 
 from kernelkiln.binary import fatbin, kernels
-from kernelkiln.binary.blob import Blob, BlobReader
-from kernelkiln.binary.unpack import lz4_head, unpacked
+from kernelkiln.binary.blob import Blob, BlobReader, CorruptBinaryError
+from kernelkiln.binary.unpack import stream_lz4, unpacked
 from kernelkiln.hardware.arch import Arch, Code
 
 ALL = ("-Xfatbin=-compress-all",)
@@ -101,6 +102,13 @@ def test_a_standalone_cubin(audit, toolkit, arch):
     assert audit(cubin, "--arch", "sm_75").code == 1
 
 
+def test_a_cubin_with_no_record_of_ptxas_still_has_its_suffix(audit, cuda12, tmp_path):
+    (tmp_path / "a.cubin").write_bytes(
+        cuda12.standalone("cubin", "120a").read_bytes().replace(b"-arch sm", b"-gen xx ")
+    )
+    assert containers(audit(tmp_path / "a.cubin")) == ["sm_120a"]
+
+
 def test_a_standalone_fat_binary(audit, toolkit):
     assert containers(audit(toolkit.standalone("fatbin", "80 ptx80"))) == ["sm_80 compute_80"]
 
@@ -134,12 +142,24 @@ def test_compressed_code_longer_than_one_read(compression):
     assert names_in(found.entries[0]) == {b"last_kernel"}
 
 
-@given(st.lists(st.tuples(st.binary(min_size=1, max_size=30), st.integers(1, 400)), max_size=8), st.integers(0, 300))
-def test_the_head_of_an_lz4_block_is_the_head_of_its_data(runs, cut):
-    data = b"".join(piece * times for piece, times in runs)
+@given(st.lists(st.tuples(st.binary(min_size=1, max_size=30), st.integers(1, 4000)), max_size=8), st.integers(0, 300))
+def test_lz4_is_streamed_as_the_library_unpacks_it(runs, cut):
+    data = b"".join(piece * times for piece, times in runs * 2)
     packed = lz4.block.compress(data, store_size=False)
-    assert data.startswith(lz4_head(packed[:cut]))
-    assert lz4_head(packed) == data
+    assert b"".join(stream_lz4(Blob.of_bytes(packed))) == data
+    with suppress(CorruptBinaryError):
+        assert data.startswith(b"".join(stream_lz4(Blob.of_bytes(packed[:cut]))))
+
+
+def test_lz4_that_is_too_large_for_the_library_is_streamed(cuda12, monkeypatch):
+    library = cuda12.library("80 ptx80", "scale", "shift", flags=("--compress-mode=speed", *ALL))
+    text = random.Random(0).randbytes(50_000) * 60 + bytes(3 << 20)
+    [large] = fatbin.read_containers(Blob.of_bytes(container(compressed_ptx(80, text, "lz4"))))
+    entries = [*containers_of(library)[0].entries, *large.entries]
+    expected = [b"".join(unpacked(each)) for each in entries]
+    monkeypatch.setattr("kernelkiln.binary.unpack.LZ4_LIBRARY_BYTES", 0)
+    monkeypatch.delattr(lz4.block, "decompress")
+    assert [b"".join(unpacked(each)) for each in entries] == expected
 
 
 @pytest.mark.parametrize("compression", ["zstd", "lz4"])

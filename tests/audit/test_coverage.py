@@ -115,6 +115,13 @@ def test_cubins_of_one_name_are_one_kernel(audit, cuda12, tmp_path):
     assert "the 2 cubins of this name" in error["message"]
 
 
+def test_cubins_for_one_generation_are_specialised(audit, cuda12, tmp_path):
+    files = {f"pkg/gemm_sm{arch}.cubin": cuda12.standalone("cubin", arch) for arch in ("80", "89")}
+    assert (
+        audit(wheel(tmp_path, "pkg", "1", files | {"pkg/ops.so": cuda12.library("ptx89")}), "--arch", "120").code == 0
+    )
+
+
 @pytest.fixture
 def beside_nvidia(cuda12, tmp_path):
     def install(site, arches):

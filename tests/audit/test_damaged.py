@@ -121,7 +121,18 @@ def test_fat_binary_bombs(refused):
     zeros = zstandard.compress(bytes(8 << 20))
     assert "more than the limit" in refused(container(entry(80, zeros, flags=0x8000, unpacked=1 << 40)))
     assert "the size that it declares" in refused(container(entry(80, zeros, flags=0x8000, unpacked=100)))
-    assert "more than the limit" in refused(container(entry(80, b"lz4", flags=0x2000, unpacked=1 << 30)))
+    assert "ends too soon" in refused(container(entry(80, b"lz4", flags=0x2000, unpacked=1 << 30)))
+
+
+def test_more_than_can_be_remembered_is_refused(kiln, tmp_path, good, monkeypatch):
+    monkeypatch.setattr("kernelkiln.audit.budget.MAX_REMEMBERED_BYTES", 100_000)
+    few = {"pkg/ops.so": good}
+    for files in (few, {f"pkg/{n}.so": good for n in range(50)}, few | {f"{n}/empty": "" for n in range(1000)}):
+        folder = tmp_path / str(len(files))
+        write_files(folder / "site", files)
+        for subject in (folder / "site", wheel(folder, "pkg", "1", files), docker_archive(folder / "image.tar", files)):
+            outcome = kiln("audit", subject, "--arch", "sm_80")
+            assert (outcome.code, "over the limit" in outcome.err) == ((0, False) if files is few else (2, True))
 
 
 @pytest.mark.parametrize("name", ["../escaped.so", "pkg/../../escaped.so", "/escaped.so", "..\\escaped.so"])

@@ -129,6 +129,11 @@ def test_a_registry_that_wants_a_token(audit, layer, login):
         assert only_sm_80(audit, f"registry:{address}/serve:v1")
 
 
+def test_a_registry_is_trusted_by_the_hosts_ca_bundle(audit, registry, tmp_path, monkeypatch):
+    monkeypatch.setenv("KILN_CA_BUNDLE", str(tmp_path / "absent.pem"))
+    assert audit(f"registry:{registry}/serve:v1").json["error"]["message"] == "the CA bundle does not exist"
+
+
 @pytest.mark.docker
 def test_a_local_image_and_what_the_engine_saves_of_it(audit, folder, layer, good):
     def docker(*words, **options):

@@ -55,6 +55,7 @@ SAVED_AS = {
     "cpu-alias": EXAMPLE.replace("aarch64", "ARM64"),
     "v-prefix": EXAMPLE.replace('"0.16.0"', "v0.16.0"),
     "document-markers": f"---\n{EXAMPLE}...\n---\n",
+    "code-fence": f"```yaml\n{EXAMPLE}```\n",
     "empty-key": EXAMPLE.replace("    as_of", "    overrides:\n    as_of"),
     "long-form": EXAMPLE.replace('vllm: "0.16.0"', 'components: {vLLM: {version: "0.16.0"}}'),
     "anchors": "x-py: &py {python: '3.12'}\n" + EXAMPLE.replace('python: "3.12"', "<<: *py"),

@@ -21,10 +21,13 @@ FLEET = (80, 86, 89, 90, 100, 120)
 WHEELS = {
     "lmcache 0.3.14": {120},
     "lmcache 0.4.7": set(),
+    "lmcache 0.5.7.post1": set(),
     "vllm 0.9.1": {120},
+    "vllm 0.9.2": set(),
     "vllm 0.16.0": set(),
     "vllm 0.16.0 aarch64": {80, 86},
     "vllm 0.25.0": set(),
+    "vllm 0.35.0": set(),
     "torch 2.9.1": set(),
     "autoawq-kernels 0.0.9": {100, 120},
     "bitsandbytes 0.49.0": set(),
@@ -158,6 +161,19 @@ def test_the_oldest_driver(name, arch, driver, why):
     assert report["oldest_driver"][arch] == driver
     reliance = [finding["message"] for finding in report["findings"] if finding["arch"] == arch]
     assert (bool(reliance), all(why in message for message in reliance)) == (bool(why), True)
+
+
+def test_thousands_of_standalone_cubins(cuda12, tmp_path):
+    name = "flashinfer-cubin 0.6.13"
+    report = report_of(name)
+    assert [error["arch"] for error in errors_in(report)] == [f"sm_{number}" for number in FLEET if number != 100]
+    one_of_each = {library["containers"][0]["cubins"][0]: library["file"] for library in report["libraries"]}
+    assert one_of_each.keys() == {"sm_100a", "sm_100f", "sm_103a"}
+    with zipfile.ZipFile(published_wheel(*name.split())) as archive:
+        for arch, file in one_of_each.items():
+            command = [cuda12.prefix / "bin/cuobjdump", "-elf", archive.extract(file, tmp_path)]
+            header = subprocess.run(command, capture_output=True, text=True).stdout
+            assert re.search(r"sm=(\w+)", header)[1] == arch.removeprefix("sm_").removesuffix("f")
 
 
 def test_the_wheel_that_dies_on_sm_120(kiln):

@@ -5,6 +5,7 @@ import struct
 import lz4.block
 import zstandard
 
+from kernelkiln.audit.budget import Budget
 from kernelkiln.audit.scan import Scanner
 from kernelkiln.binary.blob import Blob
 from kernelkiln.binary.fatbin import MAGIC
@@ -31,4 +32,4 @@ def container(*entries):
 
 def examine(data):
     """Under a sentinel's path, so that every container's kernel names are read too."""
-    return Scanner(common_devices()).scan("/vllm/_C.abi3.so", Blob.of_bytes(data))
+    return Scanner(common_devices(), Budget()).scan("/vllm/_C.abi3.so", Blob.of_bytes(data))

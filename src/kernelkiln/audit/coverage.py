@@ -156,7 +156,8 @@ class _Judge:
             families[VARIANT.sub("", cubin.path)].append(cubin)
         for family in families.values():
             units = [unit for cubin in family for unit in cubin.binary.units]
-            if len(set().union(*map(_plain_arches, units))) > 1 and not any(map(self._runs, units)):
+            is_general = len({arch.major for unit in units for arch in _plain_arches(unit)}) > 1
+            if is_general and not any(map(self._runs, units)):
                 message = (
                     f"the {len(family)} cubins of this name are for {_held(units)}, and none runs on {self.device}"
                 )

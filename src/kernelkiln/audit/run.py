@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from kernelkiln.audit import coverage, driver
+from kernelkiln.audit.budget import Budget
 from kernelkiln.audit.inputs import open_subject
 from kernelkiln.audit.inventory import Inventory, Package, take_inventory
 from kernelkiln.audit.report import LINKING_NOT_CHECKED, Report
@@ -39,9 +40,10 @@ def audit(
     policy = policy or Policy()
     targets = tuple(sorted({arch.device for arch in policy.arches}))
     devices = targets or common_devices()
+    budget = Budget()
     # It is only linked against, so no kernel name in it matters.
-    host = take_inventory(open_subject(os.fspath(against), (), policy.cpu)) if against else None
-    inventory = take_inventory(open_subject(os.fspath(what), devices, policy.cpu, has_host=bool(host)))
+    host = take_inventory(open_subject(os.fspath(against), (), budget, policy.cpu)) if against else None
+    inventory = take_inventory(open_subject(os.fspath(what), devices, budget, policy.cpu, has_host=bool(host)))
 
     findings = list(_unreadable(inventory))
     by_package = _cover(inventory, devices, policy.required)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from kernelkiln.audit.budget import Budget
 from kernelkiln.audit.units import Unit, UnitReader
 from kernelkiln.binary import elf, fatbin, kernels
 from kernelkiln.binary.blob import Blob, CorruptBinaryError
 from kernelkiln.hardware.arch import Arch, Code
 
-MAX_TORCH_SYMBOLS = 500_000
+MAX_TORCH_SYMBOL_BYTES = 16 << 20
 
 LIBRARY_NAME = re.compile(r".*\.(so(\.[0-9][0-9a-z]*)*|cubin|fatbin)")
 TORCH_LIBRARY = re.compile(r"lib(torch(_[a-z_]+)?|c10(_[a-z]+)?)\.so")
@@ -22,6 +23,8 @@ _TORCH_SYMBOL = re.compile(
     rb"|aoti_torch_|torch_[a-z]|THP[A-Z]|_Z\d+THP[A-Z]"
 )
 _LINKER_SCRIPT = re.compile(rb"\s*(/\*|INPUT|GROUP|OUTPUT_FORMAT)")
+# What is kept for each. Findings and JSON count half: they are made after the unpacking has given its memory back.
+_BINARY_BYTES, _FINDINGS_BYTES, _UNIT_BYTES, _SYMBOL_BYTES = 800, 1200, 250, 90
 _CUDART = re.compile(r"libcudart[^/]*\.so\.(\d+)")
 
 
@@ -68,12 +71,34 @@ def is_binary(head: bytes) -> bool:
 class Scanner:
     """It reads only the kernel names that matter to `devices`, and symbols only where linking will be checked."""
 
-    def __init__(self, devices: Sequence[Arch], *, reads_symbols: bool = True) -> None:
+    def __init__(self, devices: Sequence[Arch], budget: Budget, *, reads_symbols: bool = True) -> None:
+        self.budget = budget
+        self._devices = len(devices)
         self._reads_symbols = reads_symbols
         self._units = UnitReader(devices).read
 
     def scan(self, path: str, blob: Blob) -> Binary | None:
         """None for a file that is no binary, and is not named as one."""
+        binary = self._scan(path, blob)
+        if binary:
+            self.budget.spend(self._weight(path, binary))
+        return binary
+
+    def _weight(self, path: str, binary: Binary) -> int:
+        units = (*binary.units, *binary.relocatable_units)
+        findings = self._devices if units and not binary.is_cubin else 0
+        return (
+            _BINARY_BYTES
+            + 2 * len(path)
+            + findings * (_FINDINGS_BYTES + len(path))
+            + sum(_UNIT_BYTES + 60 * len(unit.ptx_isa) for unit in units)
+            + sum(len(unit.kernels.example or "") for unit in units if unit.kernels)
+            + _SYMBOL_BYTES * (len(binary.torch_exports) + len(binary.torch_imports))
+            + sum(map(len, binary.torch_imports))
+            + 3 * len(repr(binary.linkage))
+        )
+
+    def _scan(self, path: str, blob: Blob) -> Binary | None:
         name = path.rpartition("/")[2]
         try:
             head = blob.peek(0, 64)
@@ -123,10 +148,9 @@ def _containers(file: elf.Elf, section_name: str) -> list[fatbin.Container]:
     return fatbin.read_containers(sections[0]) if sections else []
 
 
-def _torch_symbols(file: elf.Elf, *, defined: bool) -> list[bytes]:
-    symbols = []
+def _torch_symbols(file: elf.Elf, *, defined: bool) -> Iterator[bytes]:
+    size = 0
     for symbol in filter(_TORCH_SYMBOL.match, file.symbols(defined=defined)):
-        symbols.append(symbol)
-        if len(symbols) > MAX_TORCH_SYMBOLS:
-            raise CorruptBinaryError(f"it has more than the limit of {MAX_TORCH_SYMBOLS:,} torch symbols")
-    return symbols
+        if (size := size + len(symbol) + _SYMBOL_BYTES) > MAX_TORCH_SYMBOL_BYTES:
+            raise CorruptBinaryError(f"its torch symbols are over the limit of {MAX_TORCH_SYMBOL_BYTES >> 20} MiB")
+        yield symbol

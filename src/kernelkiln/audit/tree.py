@@ -8,6 +8,7 @@ import re
 import stat
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import closing
 from enum import Enum
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from kernelkiln.binary.blob import Blob
 MAX_LINK_HOPS = 40
 MAX_NOTE_BYTES = 16 << 20
 
+_PATH_BYTES = 150
 # Source, data and link-time inputs. Any other file is opened to see whether it is a binary.
 _NEVER_LOADED = re.compile(
     "a|c|cc|cfg|cmake|cpp|css|csv|cu|cuh|gz|h|hpp|html|inl|jinja|jpg|js|json|md|mo|o|pem|pl|pm|png|proto|pxd"
@@ -52,6 +54,8 @@ def owned_binaries(record: bytes) -> list[bytes]:
 class Tree(ABC):
     """Paths are absolute within the tree, and no link leads out of it."""
 
+    scanner: Scanner
+
     @abstractmethod
     def kind(self, path: str) -> Kind | None:
         """What is at a path that has no link among its parents."""
@@ -60,7 +64,7 @@ class Tree(ABC):
     def link_target(self, path: str) -> str: ...
 
     @abstractmethod
-    def entries(self, folder: str) -> dict[str, Kind]:
+    def entries(self, folder: str) -> Iterator[tuple[str, Kind]]:
         """Raises OSError for a folder that cannot be listed."""
 
     @abstractmethod
@@ -108,7 +112,7 @@ class Tree(ABC):
     def names_in(self, folder: str) -> list[str]:
         resolved = self.find(folder, Kind.FOLDER)
         try:
-            return sorted(self.entries(resolved)) if resolved else []
+            return sorted(name for name, _ in self.entries(resolved)) if resolved else []
         except OSError:
             return []
 
@@ -125,18 +129,21 @@ class Tree(ABC):
             if real in seen:
                 continue
             seen.add(real)
+            self.scanner.budget.spend(_PATH_BYTES + len(real))
             try:
                 entries = self.entries(real)
             except OSError as error:
                 yield shown, Binary(problem=f"the folder cannot be listed: {error.strerror}")
                 continue
-            for name, kind in entries.items():
+            for name, kind in entries:
                 if kind is Kind.FILE and not may_be_binary(name):
                     continue
                 child = posixpath.join(shown, name), posixpath.join(real, name)
                 if name.endswith((".dist-info", ".egg-info")):
+                    self.scanner.budget.spend(4 * _PATH_BYTES + len(child[0]))
                     metadata_folders.append(child[0])
                 elif kind is Kind.LINK:
+                    self.scanner.budget.spend(2 * (_PATH_BYTES + len(child[0])))
                     links.append(child)
                 elif kind is Kind.FOLDER:
                     if not _SKIPPED_FOLDERS.search(child[0]):
@@ -169,7 +176,7 @@ class Tree(ABC):
 
 class DiskTree(Tree):
     def __init__(self, scanner: Scanner, root: Path = Path("/")) -> None:
-        self._scanner = scanner
+        self.scanner = scanner
         self._root = str(root).rstrip("/")
         self._binaries: dict[str, Binary | None] = {}
         self._kinds: dict[str, Kind | None] = {}
@@ -187,20 +194,15 @@ class DiskTree(Tree):
     def link_target(self, path: str) -> str:
         return os.readlink(self._root + path)  # noqa: PTH115 (Path would tidy the text)
 
-    def entries(self, folder: str) -> dict[str, Kind]:
-        with os.scandir(self._root + folder) as listing:
-            return {
-                entry.name: Kind.LINK if entry.is_symlink() else Kind.FOLDER if entry.is_dir() else Kind.FILE
-                for entry in listing
-                # Opening a pipe or a device could block for ever.
-                if entry.is_symlink() or entry.is_dir() or entry.is_file()
-            }
+    def entries(self, folder: str) -> Iterator[tuple[str, Kind]]:
+        # Opened here, so that it is this call that fails, and read later, so that no list of millions is held.
+        return _kinds_in(os.scandir(self._root + folder))
 
     def binary(self, path: str) -> Binary | None:
         if path not in self._binaries:
             try:
                 with Path(self._root + path).open("rb", buffering=0) as file:
-                    binary = self._scanner.scan(path, Blob.of_descriptor(file.fileno()))
+                    binary = self.scanner.scan(path, Blob.of_descriptor(file.fileno()))
             except OSError as error:
                 binary = Binary(problem=f"it cannot be opened: {error.strerror}")
             if binary is None:
@@ -214,3 +216,13 @@ class DiskTree(Tree):
                 return file.read(min(MAX_NOTE_BYTES, os.fstat(file.fileno()).st_size))
         except OSError:
             return b""
+
+
+def _kinds_in(listing: Iterator[os.DirEntry[str]]) -> Iterator[tuple[str, Kind]]:
+    with closing(listing):  # type: ignore[type-var]
+        for entry in listing:
+            # Pipes and devices are left out: opening one could block for ever.
+            if entry.is_symlink():
+                yield entry.name, Kind.LINK
+            elif entry.is_dir() or entry.is_file():
+                yield entry.name, Kind.FOLDER if entry.is_dir() else Kind.FILE

@@ -14,6 +14,7 @@ from kernelkiln.hardware.arch import Arch, Code, Support, support
 
 # Compressed code above this size is unpacked last, and only while a sentinel is still unaccounted for.
 _COSTLY_BYTES = 4 << 20
+_LONGEST_EXAMPLE = 500
 _NAMES_AN_ARCH = re.compile(rb"[Ss][Mm]_?\d\d|(?i:volta|turing|ampere|hopper|blackwell)")
 # CUB puts this in every file that includes it.
 _NOT_A_KERNEL = b"11EmptyKernel"
@@ -22,11 +23,12 @@ _Value = TypeVar("_Value")
 
 
 class Kernels(NamedTuple):
-    """What a container's kernels are. `example` is None when it has none."""
+    """What a container's kernels are."""
 
-    example: str | None
+    exist: bool
     sentinels: frozenset[Sentinel]
-    # These two are looked for only where the container has no code for some device.
+    # The rest are looked for only where the container has no code for some device.
+    example: str | None
     specialised: bool
     names_an_arch: bool
 
@@ -40,7 +42,7 @@ class Unit(NamedTuple):
 
     @property
     def is_empty(self) -> bool:
-        return not self.codes or (self.kernels is not None and self.kernels.example is None)
+        return not self.codes or (self.kernels is not None and not self.kernels.exist)
 
 
 class UnitReader:
@@ -70,11 +72,11 @@ class UnitReader:
             sought = {sentinel for sentinel, _ in unaccounted} if _is_costly(entry) else wanted
             if sought or worst is not Support.NATIVE or not found_kernels:
                 summary = _summarise(entry, sought, needs_excuse=worst is Support.MISSING)
-                units[index] = units[index]._replace(kernels=summary)
+                units[index] = units[index]._replace(kernels=_shared(summary))
                 unaccounted -= {
                     (s, device) for s, device in unaccounted if s in summary.sentinels and support(codes, device)
                 }
-                if summary.example and major is None:
+                if summary.exist and major is None:
                     major, found_kernels = kernels.cuda_major(entry), True
         return tuple(units), major
 
@@ -112,19 +114,19 @@ def _is_costly(entry: Entry) -> bool:
 
 def _summarise(entry: Entry, sought: set[Sentinel], *, needs_excuse: bool) -> Kernels:
     example, missing = None, sought
-    specialised = names_an_arch = False
+    exist = specialised = names_an_arch = False
     for batch in kernels.kernel_names(entry):
         names = [name for name in batch if _NOT_A_KERNEL not in name]
         if not names:
             continue
-        example = example or names[0][:1000].decode(errors="replace")
-        text = b"\n".join(names)
+        exist, text = True, b"\n".join(names)
         missing = {sentinel for sentinel in missing if not sentinel.kernel.search(text)}
         if needs_excuse:
+            example = example or names[0][:_LONGEST_EXAMPLE].decode(errors="replace")
             specialised = specialised or specialised_kernels().search(text) is not None
             # CUB and Thrust spell the arch list in their namespace, which says nothing of the kernel.
             own = (name for name in names if b"CUB_" not in name and b"THRUST_" not in name)
             names_an_arch = names_an_arch or any(map(_NAMES_AN_ARCH.search, own))
         if not missing and (not needs_excuse or (specialised and names_an_arch)):
             break
-    return Kernels(example, frozenset(sought - missing), specialised, names_an_arch)
+    return Kernels(exist, _shared(frozenset(sought - missing)), example, specialised, names_an_arch)

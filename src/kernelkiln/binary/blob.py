@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Callable, Iterator
+from typing import Any
 
 CHUNK_BYTES = 1 << 20
 
@@ -54,14 +56,18 @@ class Blob:
             raise CorruptBinaryError(f"it is truncated or corrupt: {what} lies past the end")
 
 
-class BlobReader:
-    """A blob as a stream. It never gives more than was asked for: zstandard copies it into a buffer unchecked."""
+class BlobReader(io.RawIOBase):
+    """A blob as a stream. It must never give more than was asked for: zstandard copies that unchecked."""
 
     def __init__(self, blob: Blob) -> None:
         self._blob = blob
         self._offset = 0
 
-    def read(self, size: int) -> bytes:
-        data = self._blob.peek(self._offset, size)
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._blob.peek(self._offset, len(buffer))
+        buffer[: len(data)] = data
         self._offset += len(data)
-        return data
+        return len(data)

@@ -8,14 +8,14 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from kernelkiln.binary.blob import Blob, CorruptBinaryError
 
 MAGIC = b"\x7fELF"
 MACHINE_CUDA = 190
-MAX_TABLE_BYTES = 64 << 20
+MAX_TABLE_BYTES = 32 << 20
 MAX_SECTIONS = 200_000
 MAX_LINKS = 4096
 
@@ -84,12 +84,15 @@ class Elf:
         return bool(self._section_table)
 
     def sections_named(self, name: str) -> list[Blob]:
-        wanted = name.encode() + b"\0"
-        return [
+        if not self.has_sections:
+            return []
+        wanted, names = name.encode() + b"\0", self.section_name_table()
+        found = (
             self._content(section)
-            for section in self._sections
-            if section.type != _SHT_NOBITS and self._section_names.startswith(wanted, section.name)
-        ]
+            for section in self._sections()
+            if section.type != _SHT_NOBITS and names.peek(section.name, len(wanted)) == wanted
+        )
+        return list(islice(found, MAX_LINKS))
 
     def section_name_table(self) -> Blob:
         return self._content(self._at(self._names_index))
@@ -160,18 +163,12 @@ class Elf:
             raise CorruptBinaryError("its section table is corrupt")
         return self.blob.read(offset, count * entry_size, "the section table")
 
-    @cached_property
-    def _sections(self) -> list[_Section]:
-        """Made on demand: a cubin has thousands, and only the one with their names is wanted."""
-        return list(map(_Section._make, self._section_row.iter_unpack(self._section_table)))
-
-    @cached_property
-    def _section_names(self) -> bytes:
-        return self._table(self._at(self._names_index))
+    def _sections(self) -> Iterator[_Section]:
+        return map(_Section._make, self._section_row.iter_unpack(self._section_table))
 
     def _of_type(self, kind: int) -> list[_Section]:
         """The loader uses one section of each of these types."""
-        return [section for section in self._sections if section.type == kind][:1]
+        return list(islice((section for section in self._sections() if section.type == kind), 1))
 
     def _at(self, index: int) -> _Section:
         offset = index * self._section_row.size
@@ -199,7 +196,7 @@ class Elf:
 
 
 def _string(strings: Blob, offset: int) -> str:
-    for length in (128, 8192):
+    for length in (128, 4096):
         text, terminator, _ = strings.peek(offset, length).partition(b"\0")
         if terminator:
             return text.decode(errors="backslashreplace")

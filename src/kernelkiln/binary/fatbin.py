@@ -14,7 +14,7 @@ from kernelkiln.binary.blob import CHUNK_BYTES, Blob, CorruptBinaryError
 from kernelkiln.hardware.arch import Arch, Code
 
 MAGIC = b"\x50\xed\x55\xba"
-MAX_ENTRIES = 200_000
+MAX_ENTRIES = 50_000
 
 # Magic, version, header size, size of the entries.
 _CONTAINER = struct.Struct("<4sHHQ")

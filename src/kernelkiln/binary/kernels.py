@@ -20,7 +20,7 @@ _PTXAS_ARCH = re.compile(rb"-arch sm_\d+([af]?)(?=\W)")
 
 # CUDA 13, and 12.8 for Blackwell, write version 8 of the cubin ABI.
 _ABI_8 = 8
-_ABI_7_ARCH_SPECIFIC = 0x800
+_ABI_7_ARCH_SPECIFIC, _ABI_8_ARCH_SPECIFIC = 0x800, 0x8
 
 
 def kernel_names(entry: Entry) -> Iterator[list[bytes]]:
@@ -59,8 +59,10 @@ def tool_release(blob: Blob) -> str | None:
 def standalone_cubin(cubin: elf.Elf) -> Entry:
     if cubin.abi_version < _ABI_8:
         arch = Arch(cubin.flags & 0xFF, "a" if cubin.flags & _ABI_7_ARCH_SPECIFIC else "")
+    elif cubin.flags & _ABI_8_ARCH_SPECIFIC:
+        arch = Arch(cubin.flags >> 8 & 0xFF, "a")
     else:
-        # This ABI leaves the suffix out of the header, but records the command line of ptxas.
+        # The header never shows `f`, nor `a` from CUDA 13 on. The command line of ptxas does.
         notes = cubin.sections_named(".note.nv.tkinfo") or [cubin.blob]
         option = _first(_PTXAS_ARCH, notes[0].chunks())
         arch = Arch(cubin.flags >> 8 & 0xFF, option[1].decode() if option else "")

@@ -2,59 +2,57 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterator
-from contextlib import suppress
 
-from kernelkiln.binary.blob import CHUNK_BYTES, BlobReader, CorruptBinaryError
+from kernelkiln.binary.blob import CHUNK_BYTES, Blob, BlobReader, CorruptBinaryError
 from kernelkiln.binary.fatbin import Entry
 
-MAX_UNPACKED_BYTES = 2 << 30
-# The lz4 library unpacks a block only whole.
-MAX_LZ4_BYTES = 96 << 20
+MAX_UNPACKED_BYTES = 1 << 30
+MAX_ZSTD_WINDOW = 128 << 20
+# The lz4 library unpacks a block only whole, and then copies it. This is for the block and both copies.
+LZ4_LIBRARY_BYTES = 128 << 20
 
-_MAX_ZSTD_WINDOW = 128 << 20
-_LZ4_HEAD_BYTES = 2048
+_LZ4_WINDOW = 1 << 16
+_LZ4_FIRST_PIECE = 1 << 13
 
 
 def unpacked(entry: Entry) -> Iterator[bytes]:
     if entry.compression == "none":
         return entry.payload.chunks()
-    limit = MAX_LZ4_BYTES if entry.compression == "lz4" else MAX_UNPACKED_BYTES
-    if max(entry.unpacked_size, entry.payload.size) > limit:
-        raise CorruptBinaryError(f"its code for {entry.code} unpacks to more than the limit of {limit >> 20} MiB")
-    return _unpack_lz4(entry) if entry.compression == "lz4" else _unpack_zstd(entry)
+    if entry.unpacked_size > MAX_UNPACKED_BYTES:
+        message = f"its code for {entry.code} unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 20} MiB"
+        raise CorruptBinaryError(message)
+    return _of_declared_size(entry, _unpack_lz4(entry) if entry.compression == "lz4" else _unpack_zstd(entry))
 
 
-def lz4_head(packed: bytes) -> bytes:
-    """What the first bytes of an LZ4 block unpack to, up to the last sequence that is whole and sound."""
-    output, position = bytearray(), 0
+def _of_declared_size(entry: Entry, pieces: Iterator[bytes]) -> Iterator[bytes]:
+    total = 0
+    for piece in pieces:
+        if (total := total + len(piece)) > entry.unpacked_size:
+            break
+        yield piece
+    if total != entry.unpacked_size:
+        raise CorruptBinaryError(f"its code for {entry.code} does not unpack to the size that it declares")
 
-    def length(nibble: int) -> int:
-        nonlocal position
-        more = nibble == 15
-        while more:
-            nibble, more = nibble + packed[position], packed[position] == 255
-            position += 1
-        return nibble
 
-    with suppress(IndexError):
-        while True:
-            token, position = packed[position], position + 1
-            literals = length(token >> 4)
-            output += packed[position : position + literals]
-            position += literals + 2
-            distance = packed[position - 2] | packed[position - 1] << 8
-            repeated = length(token & 15) + 4
-            if not 0 < distance <= len(output):
-                break
-            source = output[-distance:][:repeated]
-            output += (source * (repeated // len(source) + 1))[:repeated]
-    return bytes(output)
+def _unpack_zstd(entry: Entry) -> Iterator[bytes]:
+    import zstandard
+
+    unpacker = zstandard.ZstdDecompressor(max_window_size=MAX_ZSTD_WINDOW)
+    try:
+        yield from unpacker.read_to_iter(io.BufferedReader(BlobReader(entry.payload)), write_size=CHUNK_BYTES)
+    except zstandard.ZstdError as error:
+        raise CorruptBinaryError(f"its code for {entry.code} cannot be unpacked") from error
 
 
 def _unpack_lz4(entry: Entry) -> Iterator[bytes]:
+    slowly = stream_lz4(entry.payload)
+    if entry.payload.size + 2 * entry.unpacked_size > LZ4_LIBRARY_BYTES:
+        yield from slowly
+        return
     # A cubin begins with its kernels' names, and the first few are often all that is wanted of 20 MB.
-    head = lz4_head(entry.payload.peek(0, _LZ4_HEAD_BYTES)) if entry.unpacked_size > CHUNK_BYTES else b""
+    head = next(slowly, b"") if entry.unpacked_size > CHUNK_BYTES else b""
     if head:
         yield head
 
@@ -69,17 +67,41 @@ def _unpack_lz4(entry: Entry) -> Iterator[bytes]:
         yield bytes(data[offset : offset + CHUNK_BYTES])
 
 
-def _unpack_zstd(entry: Entry) -> Iterator[bytes]:
-    import zstandard
+def stream_lz4(block: Blob) -> Iterator[bytes]:
+    """An LZ4 block in constant memory, which no library offers. The first piece is a small one."""
+    output, given, due = bytearray(), 0, _LZ4_FIRST_PIECE
+    for step in _lz4_steps(io.BufferedReader(BlobReader(block)), output):
+        output += step
+        if len(output) - given >= due:
+            yield bytes(output[given:])
+            del output[:-_LZ4_WINDOW]
+            given, due = len(output), CHUNK_BYTES
+    yield bytes(output[given:])
 
-    total = 0
-    try:
-        unpacker = zstandard.ZstdDecompressor(max_window_size=_MAX_ZSTD_WINDOW)
-        for chunk in unpacker.read_to_iter(BlobReader(entry.payload), write_size=CHUNK_BYTES):  # type: ignore[arg-type]
-            if (total := total + len(chunk)) > entry.unpacked_size:
-                break
-            yield chunk
-    except zstandard.ZstdError as error:
-        raise CorruptBinaryError(f"its code for {entry.code} cannot be unpacked") from error
-    if total != entry.unpacked_size:
-        raise CorruptBinaryError(f"its code for {entry.code} does not unpack to the size that it declares")
+
+def _lz4_steps(stream: io.BufferedReader, output: bytearray) -> Iterator[bytes | bytearray]:
+    """Each run of literals and each repeat. The caller appends it to `output`, which repeats are taken from."""
+
+    def take(size: int) -> bytes:
+        if len(data := stream.read(size)) < size:
+            raise CorruptBinaryError("its LZ4 data ends too soon")
+        return data
+
+    def sizes(nibble: int, least: int = 0) -> Iterator[int]:
+        total, more = nibble + least, nibble == 15
+        while more:
+            extra = take(1)[0]
+            total, more = total + extra, extra == 255
+        return (min(CHUNK_BYTES, total - done) for done in range(0, total, CHUNK_BYTES))
+
+    while token := stream.read(1):
+        yield from map(take, sizes(token[0] >> 4))
+        if not stream.peek(1):
+            return
+        distance = int.from_bytes(take(2), "little")
+        if not 0 < distance <= len(output):
+            raise CorruptBinaryError("its LZ4 data refers to what is not there")
+        for size in sizes(token[0] & 15, least=4):
+            start = len(output) - distance
+            source = output[start : start + size]
+            yield source if len(source) == size else (source * (size // distance + 1))[:size]

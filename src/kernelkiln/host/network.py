@@ -52,7 +52,7 @@ class NetworkSettings:
             conda_channel=_variable("KILN_CONDA_CHANNEL") or _conda_mirror(),
             apt_mirror=(_variable("KILN_APT_MIRROR") or "").rstrip("/") or None,
             apt_options=_apt_options(),
-            ca_bundle=_ca_bundle(pip.get("cert")),
+            ca_bundle=ca_bundle(),
         )
 
 
@@ -110,8 +110,8 @@ def _apt_options() -> dict[str, str]:
     return dict(_APT_OPTION.findall(subprocess.run(["apt-config", "dump"], capture_output=True, text=True).stdout))
 
 
-def _ca_bundle(from_pip: str | None) -> Path | None:
-    chosen = _variable("KILN_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT") or from_pip
+def ca_bundle() -> Path | None:
+    chosen = _variable("KILN_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT") or _pip_config().get("cert")
     if chosen and not Path(chosen).is_file():
         raise HostError("the CA bundle does not exist", "set KILN_CA_BUNDLE to a PEM file", chosen)
     path = chosen or ssl.get_default_verify_paths().cafile

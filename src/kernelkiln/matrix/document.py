@@ -23,6 +23,7 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 # What pasting from a web page or a word processor leaves behind.
 _PASTED = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u200b": None, "\ufeff": None})
+_CODE_FENCE = re.compile(r"\A```\w*\n(.*\n)```\s*\Z", re.DOTALL)
 _CURLY_QUOTED = re.compile("[\u201c\u201d\u2018\u2019](.*)[\u201c\u201d\u2018\u2019]")
 
 
@@ -51,7 +52,7 @@ class Document:
         self._problems: dict[Problem, int] = {}
         self._anchors: dict[str, _Node] = {}
         text = read_text(path, MAX_BYTES, if_missing="run `kiln init` to start one, or pass --matrix FILE")
-        self._root = self._parse(text.translate(_PASTED).rstrip("\x1a"))
+        self._root = self._parse(_CODE_FENCE.sub(r"\n\1", text.translate(_PASTED).rstrip("\x1a")))
         self.data: Any = self._root.plain()
 
     @property

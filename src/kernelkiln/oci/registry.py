@@ -17,6 +17,7 @@ import requests
 import urllib3
 
 from kernelkiln.errors import HostError, InputError
+from kernelkiln.host.network import ca_bundle
 from kernelkiln.oci.reference import DOCKER_HUB, Reference
 from kernelkiln.oci.streams import Readable
 
@@ -43,6 +44,7 @@ class Registry:
         self._url = f"{scheme}://{host}/v2/{reference.path}"
         self._place = f"{reference.host}/{reference.path}"
         self._authorization: str | None = None
+        self._verify = str(ca_bundle() or "") or True
 
     def manifest(self, version: str) -> tuple[str, bytes]:
         """The digest and the bytes of the manifest or index under a tag or digest."""
@@ -99,7 +101,7 @@ class Registry:
     def _request(self, path: str, accept: str) -> requests.Response:
         headers = {"Accept": accept, "Accept-Encoding": "identity"}
         headers |= {"Authorization": self._authorization} if self._authorization else {}
-        return requests.get(f"{self._url}/{path}", headers=headers, timeout=_TIMEOUT, stream=True)
+        return requests.get(f"{self._url}/{path}", headers=headers, timeout=_TIMEOUT, stream=True, verify=self._verify)
 
     def _answer(self, challenge: str) -> str | None:
         login = _stored_login(self.reference.host)
@@ -107,13 +109,19 @@ class Registry:
         fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
         if not challenge.lower().startswith("bearer") or "realm" not in fields:
             return basic
+        if self._url.startswith("https:") and not fields["realm"].startswith("https:"):
+            message = "the registry asks for a login over plain HTTP"
+            raise HostError(message, "give its token service an https address", self._place)
         reply = requests.get(
             fields["realm"],
             params={"service": fields.get("service"), "scope": f"repository:{self.reference.path}:pull"},
             headers={"Authorization": basic} if basic else {},
             timeout=_TIMEOUT,
+            verify=self._verify,
         )
-        tokens = reply.json() if reply.ok else {}
+        tokens = reply.json() if reply.ok else None
+        if not isinstance(tokens, dict):
+            return None
         token = tokens.get("token") or tokens.get("access_token")
         return f"Bearer {token}" if token else None
 
@@ -130,5 +138,5 @@ def _stored_login(host: str) -> str | None:
             login = json.loads(answer.stdout)
             return base64.b64encode(f"{login['Username']}:{login['Secret']}".encode()).decode()
         return str(config["auths"][server]["auth"])
-    except (OSError, ValueError, KeyError, subprocess.TimeoutExpired):
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, subprocess.TimeoutExpired):
         return None

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from kernelkiln.audit.budget import Budget
 from kernelkiln.audit.scan import Scanner, is_binary
 from kernelkiln.audit.tree import DiskTree, Tree
 from kernelkiln.errors import HostError, InputError
@@ -48,9 +49,11 @@ class Subject:
     env: Mapping[str, str] = field(default_factory=dict)
 
 
-def open_subject(name: str, devices: Sequence[Arch], cpu: str | None = None, *, has_host: bool = False) -> Subject:
+def open_subject(
+    name: str, devices: Sequence[Arch], budget: Budget, cpu: str | None = None, *, has_host: bool = False
+) -> Subject:
     """`has_host` says that a lone file will be linked against something."""
-    scanner, file_scanner = Scanner(devices), Scanner(devices, reads_symbols=has_host)
+    scanner, file_scanner = Scanner(devices, budget), Scanner(devices, budget, reads_symbols=has_host)
     prefix = next((prefix for prefix in PREFIXES if name.startswith(prefix)), "")
     rest = name.removeprefix(prefix)
     if not rest:

@@ -17,10 +17,9 @@ from kernelkiln.errors import HostError, InputError
 MAX_FILE_BYTES = 8 << 30
 MAX_PATH_BYTES = 4096
 MAX_PATH_DEPTH = 128
-# Roughly, in bytes of Python objects. An image with torch and vLLM takes a tenth of this.
-MAX_INDEX_BYTES = 160 << 20
 
-_NODE_BYTES, _UNIT_BYTES, _SYMBOL_BYTES = 300, 120, 90
+_NODE_BYTES = 300
+_SMALL_FILE_BYTES = 2 << 20
 _NOTES = re.compile(r"(\.dist-info/RECORD|/pyvenv\.cfg|^/etc/ld\.so\.cache|/cuda_runtime_api\.h|/bin/nvcc|/Python\.h)$")
 
 
@@ -45,7 +44,6 @@ class MemoryTree(Tree):
     # Set as each layer of an image begins: a whiteout hides only what earlier ones put there.
     layer: int = 0
     _root: _Node = field(default_factory=lambda: _Node({}))
-    _size: int = 0
     _scanning: threading.Lock = field(default_factory=threading.Lock)
 
     def clean_path(self, name: str) -> str:
@@ -69,15 +67,18 @@ class MemoryTree(Tree):
         if is_binary(head) and may_be_binary(posixpath.basename(path)):
             if size > MAX_FILE_BYTES:
                 return File(Binary(problem=f"it is over the limit of {MAX_FILE_BYTES >> 30} GiB for one file"))
-            return File(self._scan(path, head, chunks))
+            if size > _SMALL_FILE_BYTES:
+                return File(self._spool_and_scan(path, head, chunks))
+            return File(self._scan(path, Blob.of_bytes(head + b"".join(chunks))))
         if _NOTES.search(path) and size <= MAX_NOTE_BYTES:
             note = head + b"".join(chunks)
             if path.endswith("RECORD"):
                 note = b"".join(name + b",\n" for name in owned_binaries(note))
+            self.scanner.budget.spend(len(note))
             return File(note=note)
         return File(self.scanner.scan(path, Blob.of_bytes(head)) if LIBRARY_NAME.fullmatch(path) else None)
 
-    def _scan(self, path: str, head: bytes, chunks: Iterator[bytes]) -> Binary | None:
+    def _spool_and_scan(self, path: str, head: bytes, chunks: Iterator[bytes]) -> Binary | None:
         # The section table is at the end, so the file must be whole before it can be read.
         with tempfile.TemporaryFile(prefix="kiln-audit-", buffering=0) as spool:
             chunk: bytes | None = head
@@ -88,9 +89,12 @@ class MemoryTree(Tree):
                 except OSError as error:
                     raise HostError(f"{path} cannot be unpacked: {error}", "set TMPDIR to a bigger disk") from error
                 chunk = next(chunks, None)
-            # One at a time, which bounds memory. It is the unpacking that gains from threads.
-            with self._scanning:
-                return self.scanner.scan(path, Blob.of_descriptor(spool.fileno()))
+            return self._scan(path, Blob.of_descriptor(spool.fileno()))
+
+    def _scan(self, path: str, blob: Blob) -> Binary | None:
+        # One at a time, which bounds memory. It is the unpacking that gains from threads.
+        with self._scanning:
+            return self.scanner.scan(path, blob)
 
     def add_folder(self, path: str) -> None:
         node = self._node(path)
@@ -149,14 +153,11 @@ class MemoryTree(Tree):
         for part in parents:
             if part not in children or not isinstance(children[part].content, dict):
                 children[part] = _Node({})
-                self._size += _NODE_BYTES + len(part)
+                self.scanner.budget.spend(_NODE_BYTES + len(part))
             children[part].layer = self.layer
             children = self._children(children[part])
         children[name] = _Node(content, self.layer)
-        self._size += _NODE_BYTES + len(name) + _weight(content)
-        if self._size > MAX_INDEX_BYTES:
-            message = f"its list of files and symbols is over the limit of {MAX_INDEX_BYTES >> 20} MiB"
-            raise InputError(message, "unpack it, and audit one environment at a time", self.place)
+        self.scanner.budget.spend(_NODE_BYTES + len(name) + (len(content) if isinstance(content, str) else 0))
 
     @staticmethod
     def _children(node: _Node) -> dict[str, _Node]:
@@ -182,9 +183,9 @@ class MemoryTree(Tree):
         node = self._node(path)
         return node.content if node and isinstance(node.content, str) else ""
 
-    def entries(self, folder: str) -> dict[str, Kind]:
+    def entries(self, folder: str) -> Iterator[tuple[str, Kind]]:
         node = self._node(folder)
-        return {name: _kind_of(child) for name, child in self._children(node).items()} if node else {}
+        return ((name, _kind_of(child)) for name, child in (self._children(node) if node else {}).items())
 
     def binary(self, path: str) -> Binary | None:
         return self._file(path).binary
@@ -195,16 +196,3 @@ class MemoryTree(Tree):
 
 def _kind_of(node: _Node) -> Kind:
     return Kind.FOLDER if isinstance(node.content, dict) else Kind.LINK if isinstance(node.content, str) else Kind.FILE
-
-
-def _weight(content: dict[str, _Node] | str | File) -> int:
-    if not isinstance(content, File):
-        return len(content)
-    binary = content.binary
-    if binary is None:
-        return len(content.note)
-    units = (*binary.units, *binary.relocatable_units)
-    names = sum(len(unit.kernels.example or "") + _NODE_BYTES for unit in units if unit.kernels)
-    symbols = len(binary.torch_exports) + len(binary.torch_imports)
-    linkage = len(repr(binary.linkage)) * 3
-    return len(units) * _UNIT_BYTES + names + symbols * _SYMBOL_BYTES + sum(map(len, binary.torch_imports)) + linkage

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from isal import isal_zlib
 
+from kernelkiln.audit.budget import Budget
 from kernelkiln.audit.inputs.memory import File, MemoryTree
 from kernelkiln.audit.scan import Scanner
 from kernelkiln.binary.blob import CHUNK_BYTES, Blob, CorruptBinaryError
@@ -21,6 +22,7 @@ from kernelkiln.oci.streams import MAX_RATIO, RATIO_FREE_BYTES
 MAX_DIRECTORY_BYTES = 16 << 20
 
 _MOST_THREADS = 4
+_DIRECTORY_ENTRY, _ENTRY_BYTES = b"PK\x01\x02", 600
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _INSTALLED_AT_TOP = re.compile(r"^/[^/]+\.data/(platlib|purelib)(?=/)")
 
@@ -28,15 +30,21 @@ _INSTALLED_AT_TOP = re.compile(r"^/[^/]+\.data/(platlib|purelib)(?=/)")
 class _CappedReader(io.BufferedReader):
     """zipfile reads the whole directory at once, and makes an object of each entry."""
 
+    def __init__(self, path: Path, budget: Budget) -> None:
+        super().__init__(io.FileIO(path))
+        self._budget = budget
+
     def read(self, size: int | None = -1, /) -> bytes:
         if size and size > MAX_DIRECTORY_BYTES:
             raise zipfile.BadZipFile(f"its list of files is over the limit of {MAX_DIRECTORY_BYTES >> 20} MiB")
-        return super().read(size)
+        data = super().read(size)
+        self._budget.spend(2 * len(data) + _ENTRY_BYTES * data.count(_DIRECTORY_ENTRY))
+        return data
 
 
 def read_wheel(path: Path, scanner: Scanner) -> MemoryTree:
     tree = MemoryTree(scanner, str(path))
-    with _CappedReader(io.FileIO(path)) as file:
+    with _CappedReader(path, scanner.budget) as file:
         blob = Blob.of_descriptor(file.fileno())
         try:
             members = [member for member in zipfile.ZipFile(file).infolist() if not member.is_dir()]
