@@ -35,7 +35,7 @@ def lint(session: nox.Session) -> None:
     python(session, "-m", "ruff", "check")
     python(session, "-m", "ruff", "format", "--check")
     python(session, "-m", "mypy")
-    session.run(str(Path(sys.executable).with_name("lint-imports")), "--no-cache")
+    session.run(str(Path(sys.executable).with_name("lint-imports")), "--no-cache", silent=True)
 
 
 @nox.session(python=False)

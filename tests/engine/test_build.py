@@ -8,7 +8,9 @@ import time
 from pathlib import Path
 
 import pytest
+from support.archives import write_files
 from support.engine import Factory, in_image, inspect, run, tags_of
+from support.servers import serving
 
 from kernelkiln.build.buildx import buildx_command
 from kernelkiln.build.secrets import write_secrets
@@ -108,6 +110,25 @@ def test_one_more_package_compiles_nothing_and_its_password_is_kept_nowhere(fact
         inspect(result["image"])
     )
     assert run("grep", "-r", "hunter2", factory.folder, check=False).returncode == 1
+
+
+def test_a_system_package_comes_through_the_apt_mirror_which_the_image_forgets(factory, built):
+    archive = in_image(built["image"], "head -n 1 /etc/apt/sources.list").split()[1]
+    asked = []
+
+    def redirect(request):
+        asked.append(request.path)
+        return 302, {"Location": archive + request.path.removeprefix("/mirror")}, b""
+
+    factory.edit("matrix.yaml", "    as_of:", "    apt_packages: [hello]\n    as_of:")
+    # A step that the cache has never seen.
+    override = f"{{% block runtime_system %}}{{{{ super() }}}}ENV NEW={factory.repository}\n{{% endblock %}}"
+    write_files(factory.folder, {"templates/Dockerfile.j2": '{% extends "kiln/Dockerfile.j2" %}' + override})
+    with serving(redirect) as address:
+        factory.env = {"KILN_APT_MIRROR": f"http://{address}/mirror"}
+        result = factory.build(CELL)
+    assert (result["compiled"], any("/hello_" in path for path in asked)) == ([], True)
+    assert in_image(result["image"], f"hello; ! grep -rs {address} /etc /var", "--user", "0") == "Hello, world!"
 
 
 def test_a_changed_kiln_from_a_git_url_compiles_nothing(factory, sources, install, tmp_path):

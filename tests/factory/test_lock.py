@@ -90,8 +90,12 @@ def test_what_cannot_be_upgraded(kiln, locked, name, message):
     assert message in outcome.err
 
 
-def test_an_upgrade_with_nowhere_to_go_says_so(kiln, locked):
+def test_an_upgrade_that_needs_a_newer_dependency_says_so_and_changes_nothing(kiln, locked):
+    before = LOCK.read_bytes()
+    locked.add_python("jinja2", "4.0", LATER, ["urllib3>=2.2"])
     assert "jinja2 did not move" in kiln("lock", "--upgrade", "jinja2").out
+    assert LOCK.read_bytes() == before
+    assert "jinja2: 3.1 -> 4.0" in kiln("lock", "--upgrade", "jinja2", "--upgrade", "urllib3").out
 
 
 def test_a_conflict_is_explained_in_the_resolvers_words_and_an_override_settles_it(kiln, locked):

@@ -17,6 +17,10 @@ from kernelkiln.lock.update import BASE_NAMES, update_lock
 from kernelkiln.matrix import Cell, Matrix, load_matrix
 from kernelkiln.records.lock import Lock
 
+_WHY_NOT = (
+    "nothing newer fits. It may need a newer dependency, which takes an --upgrade too, or an entry in `overrides`"
+)
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_matrix_option(parser)
@@ -90,7 +94,7 @@ def _update(matrix: Matrix, cells: list[Cell], arguments: argparse.Namespace) ->
         print(f"{path}: {'written' if new != old else 'up to date'}", *changes, sep="\n  ")
         for name in arguments.upgrade:
             if old and name not in {change.name.replace(" ", "-") for change in changes}:
-                print(f"  {name} did not move: nothing newer fits. An entry in `overrides` can force a version")
+                print(f"  {name} did not move: {_WHY_NOT}")
         if old and new != old:
             print(f"  will recompile: {', '.join(recompiles) or 'nothing'}")
     return reports

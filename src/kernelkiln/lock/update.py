@@ -59,6 +59,8 @@ def update_lock(
         except InputError as error:
             raise InputError(f"release {release.name}: {error.message}", error.remedy, str(matrix.path)) from None
 
+    if old and environments == old.environments:
+        upgrades = dict(old.upgrades)
     locked = {package.name for environment in environments.values() for package in environment.packages}
     lock = Lock(
         schema=1,

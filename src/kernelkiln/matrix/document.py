@@ -108,6 +108,9 @@ class Document:
         index = min(mark.line if mark else 0, len(lines) - 1)
         if "\t" in lines[index]:
             return self._refuse(index + 1, "the line has a tab, which YAML forbids", "indent with spaces")
+        # libyaml reads ahead, so its own limit may be met before ours.
+        if "nesting depth" in str(error.problem):
+            self._check_limits(index + 1, 0, MAX_DEPTH + 1)
         context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
         return self._refuse(
             index + 1,
