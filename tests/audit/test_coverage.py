@@ -2,6 +2,7 @@
 
 import pytest
 from support.archives import distribution, under, wheel, write_files
+from support.matrices import write_matrix
 
 GENERAL = (
     "_ZN4vllm15rms_norm_kernelIfEEvv",
@@ -100,6 +101,19 @@ def test_a_variant_or_an_optional_part_only_warns(audit, cuda12, tmp_path, name)
 def test_a_name_is_no_excuse_for_a_library_that_is_asked_about(audit, cuda12, tmp_path, name):
     write_files(tmp_path, {name: cuda12.link(cuda12.unit("80 120", "scale"), cuda12.unit("80", "forgotten"))})
     assert audit(tmp_path / name, "--arch", "sm_120").rules == ["missing-arch"]
+
+
+@pytest.mark.parametrize(("name", "file"), [("cuda-ops", "cuda_ops/_C.so"), ("pjrt", "jax_plugins/cuda/xla_plugin.so")])
+def test_names_that_only_resemble_an_excuse(audit, cuda12, tmp_path, name, file):
+    files = distribution("pkg", "1", {"pkg/ops.so": cuda12.library("80 120")})
+    site = write_files(tmp_path, files | distribution(name, "1", {file: cuda12.library("80")}))
+    assert [error["package"] for error in audit(site, "--arch", "sm_120").errors] == [name]
+
+
+def test_a_component_is_never_advisory(audit, cuda12, folder):
+    write_files(folder / "site", distribution("nvidia-ops", "1", {"ops/_C.so": cuda12.library("80")}))
+    write_matrix(vllm=None, lmcache=None, components="{nvidia-ops: 1}")
+    assert (audit("site", "--arch", "sm_120").code, audit("site", "--cell", "r-t").code) == (0, 1)
 
 
 def test_one_variant_must_fit(audit, cuda12, tmp_path):

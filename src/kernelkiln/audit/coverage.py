@@ -45,6 +45,7 @@ class _Judge:
         self.package = package
         self.device = device
         self.is_whole = is_whole
+        self.is_vendors = package.is_vendors and not must_run
         self.coverage = Coverage()
         self.libraries = [library for library in package.libraries if library.binary.has_kernels]
         own = [library for library in self.libraries if not self._is_advisory(library)] or self.libraries
@@ -56,7 +57,7 @@ class _Judge:
             elif not library.binary.is_cubin:
                 self._judge_containers(library)
                 self._note_ptx(library)
-        self._judge_cubins([library for library in own if library.binary.is_cubin and not package.is_vendors])
+        self._judge_cubins([library for library in own if library.binary.is_cubin and not self.is_vendors])
         self._judge_sentinels()
         if own and not self.something_runs and not self._has_errors() and not all(map(self._is_advisory, own)):
             self._nothing_runs(own, "error" if must_run else "warning")
@@ -67,7 +68,7 @@ class _Judge:
             self.coverage.status = "ptx" if self.coverage.ptx else "native"
 
     def _is_advisory(self, library: Library) -> bool:
-        return self.package.is_vendors or library.is_vendors
+        return self.is_vendors or library.is_vendors
 
     def _has_errors(self) -> bool:
         return any(finding.severity == "error" for finding in self.coverage.findings)

@@ -43,8 +43,10 @@ class Library:
 
     @cached_property
     def is_optional(self) -> bool:
-        # Below the top folder: a package that is itself a plugin is not optional to itself.
-        return not self.is_alone and known("optional_paths").search("/" + self.inner.partition("/")[2]) is not None
+        top, _, below = self.inner.partition("/")
+        # A package that is itself a plugin is not optional to itself.
+        is_plugin = known("plugin_paths").search(f"/{below}") and not known("plugin_paths").search(top)
+        return not self.is_alone and bool(is_plugin or known("test_paths").search(f"/{below}"))
 
     @cached_property
     def is_variant(self) -> bool:
