@@ -96,6 +96,24 @@ def test_a_cuda_13_extension_in_a_cuda_12_environment(audit, environment, extens
     assert "this environment has libcudart.so.12" in error["message"]
 
 
+@pytest.mark.parametrize(("folder", "rules"), [("cuda_nvrtc", []), ("cu12", []), ("cu13", ["cuda-runtime-missing"])])
+def test_torch_preloads_nvidias_wheels_of_its_own_major(audit, environment, extension, tmp_path, folder, rules):
+    nvrtc = host_library(tmp_path / "libnvrtc.so", "", "-Wl,-soname,libnvrtc.so.99")
+    environment.install("nvidia-cuda-nvrtc", {f"nvidia/{folder}/lib/libnvrtc.so.99": nvrtc})
+    environment.install("pkg", {"pkg/ops.so": extension(nvrtc)})
+    assert audit(environment.path, "--arch", "sm_80").rules == rules
+
+
+@pytest.mark.parametrize(("fitting", "blamed"), [([], ["pkg/ops_torch25.so"]), (["29"], [])])
+def test_of_a_build_for_each_torch_one_must_load(audit, environment, extension, fitting, blamed):
+    other = extension(source="namespace c10 { void gone(); } void use() { c10::gone(); }")
+    builds = {"24": other, "25": other} | dict.fromkeys(fitting, extension())
+    environment.install("pkg", {f"pkg/ops_torch{version}.so": build for version, build in builds.items()})
+    outcome = audit(environment.path, "--arch", "sm_80")
+    assert [finding["file"].partition("-packages/")[2] for finding in outcome.json["findings"]] == blamed
+    assert outcome.code == len(blamed)
+
+
 def test_the_hosts_driver_is_exempt(audit, environment, extension, tmp_path):
     driver = host_library(tmp_path / "libcuda.so", "", "-Wl,-soname,libcuda.so.1")
     environment.install("pkg", {"pkg/ops.so": extension(driver)})

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import ROOT
 from support.archives import write_files
-from support.servers import free_port
+from support.servers import free_port, serving
 
 from kernelkiln.build import capacity, sources
 from kernelkiln.build.base import debian_suite
@@ -139,6 +139,28 @@ def test_a_mirror_that_lacks_one_package_is_found_out(locked, package):
         sources.check_package_sources(
             matrix.cells[0], current_lock(matrix, matrix.cells[0]), NetworkSettings.of_this_machine()
         )
+
+
+@pytest.mark.parametrize("fault", ["drops a connection", "is busy", "refuses HEAD"])
+def test_a_mirror_that_would_serve_the_build_is_not_refused(locked, fault):
+    faults = []
+
+    def answer(request):
+        if fault == "refuses HEAD" and request.command == "HEAD":
+            faults.append(request.path)
+            return 405, {}, b""
+        if fault != "refuses HEAD" and "openssl" in request.path and len(faults) < 2:
+            faults.append(request.path)
+            if fault == "drops a connection":
+                raise ConnectionResetError
+            return 503, {}, b""
+        return locked.answer(request)
+
+    matrix = load_matrix()
+    with serving(answer) as address:
+        network = replace(NetworkSettings.of_this_machine(), conda_channel=f"http://{address}/conda")
+        sources.check_package_sources(matrix.cells[0], current_lock(matrix, matrix.cells[0]), network)
+    assert len(faults) >= 2
 
 
 def test_the_hosts_own_settings_are_used(tmp_path, monkeypatch):

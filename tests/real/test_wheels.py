@@ -8,7 +8,7 @@ from collections import Counter
 from functools import cache
 
 import pytest
-from support.published import published_wheel, serving_environment, site_packages
+from support.published import cuda13_environment, published_wheel, serving_environment, site_packages
 from support.toolkits import as_cuobjdump_lists, containers_of
 
 from kernelkiln.audit import Policy, audit
@@ -168,7 +168,7 @@ def test_thousands_of_standalone_cubins(cuda12, tmp_path):
     report = report_of(name)
     assert [error["arch"] for error in errors_in(report)] == [f"sm_{number}" for number in FLEET if number != 100]
     one_of_each = {library["containers"][0]["cubins"][0]: library["file"] for library in report["libraries"]}
-    assert one_of_each.keys() == {"sm_100a", "sm_100f", "sm_103a"}
+    assert one_of_each.keys() == {"sm_100", "sm_100a", "sm_100f", "sm_103a"}
     with zipfile.ZipFile(published_wheel(*name.split())) as archive:
         for arch, file in one_of_each.items():
             command = [cuda12.prefix / "bin/cuobjdump", "-elf", archive.extract(file, tmp_path)]
@@ -192,6 +192,15 @@ def test_a_whole_environment_fails_only_where_lmcache_does():
     report = audit(serving_environment(), Policy([Arch(number) for number in FLEET])).to_json()
     assert {(error["package"], error["arch"]) for error in errors_in(report)} == {("lmcache", "sm_120")}
     assert report["not_checked"] == []
+
+
+def test_a_cuda_13_environment_fails_only_for_the_nvcc_that_pip_chose(monkeypatch):
+    environment = cuda13_environment()
+    monkeypatch.setenv("CUDA_HOME", str(home := site_packages(environment) / "nvidia/cu13"))
+    [error] = errors_in(audit(environment, Policy([Arch(number) for number in FLEET])).to_json())
+    version = subprocess.run([home / "bin/nvcc", "--version"], capture_output=True, text=True).stdout
+    nvcc = re.search(r"release ([\d.]+),", version)[1]
+    assert f"its nvcc is CUDA {nvcc} while the headers beside it are CUDA 13.0" in error["message"]
 
 
 @pytest.mark.parametrize(

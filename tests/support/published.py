@@ -34,15 +34,23 @@ def published_wheel(name, version, cpu="x86_64"):
 
 def serving_environment():
     """Release 1.0.1's lock with every wheel as published: the environment that dies on sm_120."""
-    python, environment = _KEPT / "python", _KEPT / "serving"
+    pins = [f"--requirement={ROOT}/images/pins/1.0.1-x86_64/{name}.txt" for name in _PINS]
+    return _environment("serving", "--no-deps", *pins)
+
+
+def cuda13_environment():
+    return _environment("cuda13", "--exclude-newer=2026-12-24T00:00:00Z", "vllm==0.25.0", "lmcache==0.5.1")
+
+
+def _environment(name, *requirements):
+    python, environment = _KEPT / "python", _KEPT / name
     if not (environment / "complete").exists():
         shutil.rmtree(environment, ignore_errors=True)
         records = CondaResolver(NetworkSettings.of_this_machine(), "x86_64").solve([f"python {PYTHON}.*"])
         asyncio.run(rattler.install(records, python, execute_link_scripts=False, show_progress=False))
         uv = [find_uv_bin(), "--quiet", "--no-cache", "--system-certs"]
         subprocess.run([*uv, "venv", "--python", python / "bin/python3", environment], check=True)
-        pins = [f"--requirement={ROOT}/images/pins/1.0.1-x86_64/{name}.txt" for name in _PINS]
-        subprocess.run([*uv, "pip", "install", "--python", environment, "--no-deps", *pins], check=True)
+        subprocess.run([*uv, "pip", "install", "--python", environment, *requirements], check=True)
         (environment / "complete").touch()
     return environment
 

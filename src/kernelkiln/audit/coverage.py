@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from kernelkiln.audit.inventory import VARIANT, Library, Package
+from kernelkiln.audit.inventory import Library, Package
 from kernelkiln.audit.units import Unit
 from kernelkiln.binary.demangle import demangle
 from kernelkiln.components.kernels import Sentinel, is_specialised_library, kernel_names_are_known, known, sentinels
@@ -154,7 +154,7 @@ class _Judge:
         """A cubin is for one arch by nature. Those that differ only in the arch in their names are one kernel."""
         families: dict[str, list[Library]] = defaultdict(list)
         for cubin in cubins:
-            families[VARIANT.sub("", cubin.path)].append(cubin)
+            families[cubin.family].append(cubin)
         for family in families.values():
             units = [unit for cubin in family for unit in cubin.binary.units]
             is_general = len({arch.major for unit in units for arch in _plain_arches(unit)}) > 1

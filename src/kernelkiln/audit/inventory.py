@@ -15,8 +15,6 @@ from kernelkiln.audit.tree import Tree, owned_binaries
 from kernelkiln.components.kernels import is_vendors_path, known, sentinels
 
 _METADATA_FOLDER = re.compile(r"([^-]+)(?:-([^-]+))?.*\.(?:dist|egg)-info")
-# One of several builds of the same thing, such as ops_sm90.so or libfoo_cuda128.so, chosen at run time.
-VARIANT = re.compile(r"(?i)(?<![a-z])(sm_?\d{2,3}[af]?|cuda_?\d{2,3}|cu\d{3})(?![0-9])|(?<=_)\d{2,3}[af](?![a-z0-9])")
 
 _SITE_DEPTH = 4
 _VENDOR_FILES = "(NVIDIA libraries)"
@@ -48,9 +46,16 @@ class Library:
         is_plugin = known("plugin_paths").search(f"/{below}") and not known("plugin_paths").search(top)
         return not self.is_alone and bool(is_plugin or known("test_paths").search(f"/{below}"))
 
+    @property
+    def family(self) -> str:
+        """The same for each of several builds of one thing."""
+        return known("variant_marks").sub("", self.path)
+
     @cached_property
     def is_variant(self) -> bool:
-        return not self.is_alone and VARIANT.search(self.inner.partition("/")[2] or self.inner) is not None
+        return (
+            not self.is_alone and known("variant_marks").search(self.inner.partition("/")[2] or self.inner) is not None
+        )
 
 
 @dataclass(eq=False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -30,20 +31,25 @@ def check_links(package: Package, tree: Tree, loader: Loader) -> list[Finding]:
     for library, found in loadable.items():
         if not library.is_vendors:
             findings += _Check(package, library, found, loader, siblings).findings()
-    if not any(finding.severity == "error" for finding in findings):
-        findings = _insist_on_one_variant(package, findings)
-    return findings
+    return _settle_variants(package, findings)
 
 
-def _insist_on_one_variant(package: Package, findings: list[Finding]) -> list[Finding]:
-    """Of several builds, those for other toolkits are expected not to load. At least one must."""
-    variants = {library.file for library in package.libraries if library.is_variant and library.binary.has_kernels}
-    if variants - {finding.file for finding in findings}:
-        return [finding for finding in findings if finding.file not in variants]
-    others = any(library.binary.has_kernels and not library.is_variant for library in package.libraries)
+def _settle_variants(package: Package, findings: list[Finding]) -> list[Finding]:
+    """Of several builds, those for other toolkits are expected not to load. Where none does, the last is reported."""
+    families: dict[str, list[str]] = defaultdict(list)
+    for library in package.libraries:
+        if library.is_variant and not library.is_optional:
+            families[library.family].append(library.file)
+    faulty = {finding.file for finding in findings}
+    variants = {file for files in families.values() for file in files}
+    blamed = {files[-1] for files in families.values() if faulty.issuperset(files)}
+    with_kernels = {library.file for library in package.libraries if library.binary.has_kernels}
+    # An error, when it leaves the package with no kernels at all.
+    fatal = blamed & with_kernels if with_kernels <= faulty else set()
     return [
-        replace(finding, severity="error") if finding.file in variants and not others else finding
+        replace(finding, severity="error") if finding.file in fatal else finding
         for finding in findings
+        if finding.file in blamed or finding.file not in variants
     ]
 
 
@@ -77,7 +83,9 @@ class _Check:
             yield from self._missing_symbols(process)
 
     def _finding(self, rule: str, message: str, remedy: str) -> Finding:
-        if self.severity == "warning":
+        if self.library.is_variant and not self.library.is_optional:
+            message += ". No other build of it loads either"
+        elif self.severity == "warning":
             message += ". It is loaded only on request"
         return Finding(rule, self.severity, self.package.name, self.library.file, None, message, remedy)
 

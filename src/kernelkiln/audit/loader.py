@@ -102,6 +102,13 @@ class Loader:
             if library := self.torch_libraries.get(name):
                 # When its paths fail it, torch looks through NVIDIA's wheels itself.
                 self._add(process, library, self.nvidia_libraries)
+        # From CUDA 13 on, the wheels share a folder for each major, and torch looks only in its own.
+        own = [f"cu{name.rpartition('.')[2]}" for name in process.loaded if name.startswith("libcudart.so.")]
+        for name, library in self.nvidia_libraries.items() if own else ():
+            folder = library.path.split("/")[-3]
+            is_in_reach = folder in own or not re.fullmatch(r"cu\d+", folder)
+            if is_in_reach and known("torch_preloads").fullmatch(name) and name not in process.loaded:
+                self._add(process, library, self.nvidia_libraries)
         return process
 
     def _add(self, process: Process, first: Loaded, fallback: Mapping[str, Loaded]) -> None:

@@ -9,6 +9,7 @@ from functools import partial
 from urllib.parse import urlsplit
 
 import requests
+from requests.adapters import HTTPAdapter, Retry
 
 from kernelkiln.errors import HostError, KilnError
 from kernelkiln.host.docker import docker
@@ -19,7 +20,9 @@ from kernelkiln.matrix import Cell
 from kernelkiln.records.lock import Lock, Package
 
 _TIMEOUT_SECONDS = 15
-_CONNECTIONS = 8
+_CONNECTIONS = 4
+_RETRIES = 2
+_BUSY = (429, 500, 502, 503, 504)
 
 
 def check_package_sources(cell: Cell, lock: Lock, network: NetworkSettings) -> None:
@@ -29,7 +32,7 @@ def check_package_sources(cell: Cell, lock: Lock, network: NetworkSettings) -> N
         ("conda-forge", "KILN_CONDA_CHANNEL"): partial(_check_channel, lock, network),
     }
     if network.apt_mirror:
-        checks["the apt mirror", "KILN_APT_MIRROR"] = lambda: _reach(f"{network.apt_mirror}/", network, root=True)
+        checks["the apt mirror", "KILN_APT_MIRROR"] = lambda: _reach([f"{network.apt_mirror}/"], network, root=True)
     _run_checks(checks)
 
 
@@ -45,11 +48,9 @@ def _check_index(cell: Cell, lock: Lock, network: NetworkSettings) -> None:
 def _check_channel(lock: Lock, network: NetworkSettings) -> None:
     channel = channel_of(network).base_url.rstrip("/")
     packages = (package for environment in lock.environments.values() for package in environment.packages)
-    first, *rest = sorted({f"{channel}/{package.subdir}/{package.file}" for package in packages if package.file})
-    # By itself, so that a channel that is down costs one timeout.
-    _reach(first, network)
+    urls = sorted({f"{channel}/{package.subdir}/{package.file}" for package in packages if package.file})
     with ThreadPoolExecutor(_CONNECTIONS) as pool:
-        list(pool.map(partial(_reach, network=network), rest))
+        list(pool.map(partial(_reach, network=network), (urls[start::_CONNECTIONS] for start in range(_CONNECTIONS))))
 
 
 def check_apt_sources(images: Sequence[str], network: NetworkSettings) -> None:
@@ -67,7 +68,7 @@ def check_apt_sources(images: Sequence[str], network: NetworkSettings) -> None:
                 f"the base {image} names no apt source, or has no apt",
                 "use a Debian or Ubuntu base, or name a mirror in KILN_APT_MIRROR",
             )
-        _run_checks({("the base's apt source", "KILN_APT_MIRROR"): partial(_reach, urls[0], network)})
+        _run_checks({("the base's apt source", "KILN_APT_MIRROR"): partial(_reach, urls[:1], network)})
 
 
 def _run_checks(checks: dict[tuple[str, str], Callable[[], None]]) -> None:
@@ -88,21 +89,38 @@ def _run_checks(checks: dict[tuple[str, str], Callable[[], None]]) -> None:
         )
 
 
-def _reach(url: str, network: NetworkSettings, *, root: bool = False) -> None:
-    """Start a download and drop it. A mirror's `root` need only answer: many refuse to list a folder."""
-    scheme = urlsplit(url).scheme
-    proxy = network.apt_options.get(f"Acquire::{scheme}::Proxy") if root or url.endswith("InRelease") else None
-    try:
-        with requests.get(
-            url,
-            stream=True,
-            timeout=_TIMEOUT_SECONDS,
-            verify=str(network.ca_bundle) if network.ca_bundle else True,
-            proxies={scheme: proxy} if proxy else None,
-        ) as response:
-            if response.ok or (root and response.status_code in (403, 404)):
-                return
-            reason = f"answers {response.status_code} {response.reason}"
-    except requests.RequestException as error:
-        reason = f"cannot be reached ({type(error).__name__})"
-    raise HostError(f"{without_credentials(url)} {reason}", "check the network")
+def _connect() -> requests.Session:
+    """One dropped connection must not stop a build that would have got through."""
+    session = requests.Session()
+    retries = Retry(
+        _RETRIES, backoff_factor=0.5, status_forcelist=_BUSY, raise_on_status=False, respect_retry_after_header=False
+    )
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, HTTPAdapter(max_retries=retries))
+    return session
+
+
+def _reach(urls: Sequence[str], network: NetworkSettings, *, root: bool = False) -> None:
+    """A mirror's `root` need only answer: many refuse to list a folder."""
+    with _connect() as session:
+        for url in urls:
+            scheme = urlsplit(url).scheme
+            proxy = network.apt_options.get(f"Acquire::{scheme}::Proxy") if root or url.endswith("InRelease") else None
+            ask = partial(
+                session.request,
+                url=url,
+                timeout=_TIMEOUT_SECONDS,
+                verify=str(network.ca_bundle) if network.ca_bundle else True,
+                proxies={scheme: proxy} if proxy else None,
+            )
+            try:
+                if ask("HEAD").ok:
+                    continue
+                # Some servers refuse HEAD, so start a download and drop it.
+                with ask("GET", stream=True) as response:
+                    if response.ok or (root and response.status_code in (403, 404)):
+                        continue
+                    reason = f"answers {response.status_code} {response.reason}"
+            except requests.RequestException as error:
+                reason = f"cannot be reached ({type(error).__name__})"
+            raise HostError(f"{without_credentials(url)} {reason}", "check the network")

@@ -48,7 +48,7 @@ class PythonResolver:
         """Ask the index, past every cache, for exactly these packages."""
         pins = tuple(sorted(f"{package.name}=={package.version}" for package in packages))
         request = Request(manager="python", requirements=pins, python=python)
-        self._compile(request, ["--no-deps", "--refresh"], (), {"UV_HTTP_TIMEOUT": "15", "UV_HTTP_RETRIES": "1"})
+        self._compile(request, ["--no-deps", "--refresh"], (), {"UV_HTTP_TIMEOUT": "15", "UV_HTTP_RETRIES": "2"})
 
     def _compile(
         self, request: Request, options: list[str], prefer: Iterable[Package], env: Mapping[str, str] = {}
