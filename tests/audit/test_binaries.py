@@ -94,6 +94,11 @@ def test_a_relocatable_object_that_device_linking_left_out(audit, cuda12):
     assert audit(library, "--arch", "sm_80").code == 0
 
 
+def test_relocatable_objects_pruned_to_ptx_are_no_gap(audit, cuda12):
+    pruned = cuda12.unit("ptx90", "linked_before", flags=("-rdc=true",))
+    assert audit(cuda12.link(cuda12.unit("80", "scale"), pruned), "--arch", "sm_80").code == 0
+
+
 @pytest.mark.parametrize("arch", ["80", "90a", "120", "120a", "100f"])
 def test_a_standalone_cubin(audit, toolkit, arch):
     cubin = toolkit.standalone("cubin", arch)

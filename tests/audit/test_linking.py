@@ -122,8 +122,13 @@ def test_the_hosts_driver_is_exempt(audit, environment, extension, tmp_path):
 
 @pytest.mark.parametrize(
     ("tags", "search", "loads"),
-    [("disable", "$ORIGIN/../pkg.libs", True), ("enable", "$ORIGIN/../pkg.libs", False), ("disable", "/none", False)],
-    ids=["rpath-is-inherited", "runpath-is-not", "no-path"],
+    [
+        ("disable", "$ORIGIN/../pkg.libs", True),
+        ("enable", "$ORIGIN/../pkg.libs", False),
+        ("disable", "/none", False),
+        ("disable", "/none:" * 5000 + "$ORIGIN/../pkg.libs", True),
+    ],
+    ids=["rpath-is-inherited", "runpath-is-not", "no-path", "as-long-as-bazels"],
 )
 def test_dependencies_are_found_as_the_loader_finds_them(audit, environment, extension, tmp_path, tags, search, loads):
     inner = host_library(tmp_path / "libinner.so", "", "-Wl,-soname,libinner.so")

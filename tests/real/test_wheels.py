@@ -36,6 +36,7 @@ WHEELS = {
     "faiss-gpu-cu12 1.13.2": {90, 100, 120},
     "onnxruntime-gpu 1.23.2": set(),
     "sgl-kernel 0.3.21": set(),
+    "tensorflow 2.20.0": {100, 120},
     "torchao 0.15.0": {90, 100, 120},
     "torchaudio 2.9.1": set(),
     "torchvision 0.24.1": set(),

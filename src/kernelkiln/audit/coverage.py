@@ -102,7 +102,12 @@ class _Judge:
         total = len(library.binary.units)
         if not lacking:
             # Device linking drops, with only a warning, the kernels of an object that lacks the arch.
-            objects = [unit for unit in library.binary.relocatable_units if not unit.is_empty]
+            # One with no cubins may have been pruned after linking, as TensorFlow's are, and proves nothing.
+            objects = [
+                unit
+                for unit in library.binary.relocatable_units
+                if not unit.is_empty and not all(code.is_ptx for code in unit.codes)
+            ]
             lacking = [unit for unit in objects if not self._runs(unit) and not _is_specialised(unit, widest)]
             total = len(library.binary.relocatable_units)
         if not lacking:

@@ -20,6 +20,8 @@ MAX_SECTIONS = 200_000
 MAX_LINKS = 4096
 
 _MAX_NAME_BYTES = 1 << 16
+# Bazel writes a folder for each dependency.
+_MAX_SEARCH_PATH_BYTES = 1 << 18
 _TYPE_RELOCATABLE = 1
 _SHT_DYNAMIC, _SHT_NOBITS, _SHT_DYNSYM, _SHT_VERDEF, _SHT_VERNEED = 6, 8, 11, 0x6FFFFFFD, 0x6FFFFFFE
 _DT_NEEDED, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 14, 15, 29
@@ -105,14 +107,16 @@ class Elf:
                 if tag == 0:
                     break
                 _within_link_limit(index)
-                if tag in tags:
+                if tag == _DT_NEEDED:
                     tags[tag].append(_string(strings, value))
+                elif tag in tags and not tags[tag]:
+                    tags[tag].append(_string(strings, value, _MAX_SEARCH_PATH_BYTES))
         return Linkage(
             machine=self.machine,
             soname=next(iter(tags[_DT_SONAME]), None),
             needed=tuple(tags[_DT_NEEDED]),
-            rpath=tuple(filter(None, ":".join(tags[_DT_RPATH][:1]).split(":"))),
-            runpath=tuple(filter(None, ":".join(tags[_DT_RUNPATH][:1]).split(":"))),
+            rpath=tuple(filter(None, ":".join(tags[_DT_RPATH]).split(":"))),
+            runpath=tuple(filter(None, ":".join(tags[_DT_RUNPATH]).split(":"))),
             versions_needed=tuple(self._versions_needed()),
             versions_defined=frozenset(self._versions_defined()),
         )
@@ -195,8 +199,8 @@ class Elf:
         return struct.unpack(layout, blob.read(offset, struct.calcsize(layout), what))
 
 
-def _string(strings: Blob, offset: int) -> str:
-    for length in (128, 4096):
+def _string(strings: Blob, offset: int, longest: int = 1024) -> str:
+    for length in (128, longest):
         text, terminator, _ = strings.peek(offset, length).partition(b"\0")
         if terminator:
             return text.decode(errors="backslashreplace")
