@@ -180,6 +180,7 @@ def test_a_base_is_locked_by_digest_or_as_unresolved(kiln, packages, registry):
     [
         (lambda text: text[:500], "the lock is damaged"),
         (lambda text: text.replace('"schema": 1', '"schema": 2'), "upgrade kiln"),
+        (lambda text: text.replace('"schema": 1', '"schema": null'), "the lock is damaged"),
         (lambda text: text.replace('"2.1"', '"2.1 --index-url=x"'), "the lock is damaged"),
         (lambda text: text.replace('"2.1"', '"2.1\\n"'), "the lock is damaged"),
         (lambda text: text.replace('"sha256": ["', '"x": ["'), "the lock is damaged"),

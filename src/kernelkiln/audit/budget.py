@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from kernelkiln.errors import InputError
 
-# Roughly, in bytes of Python objects. docs/audit.md says how much of it real inputs take.
+# Roughly, in bytes of Python objects.
 MAX_REMEMBERED_BYTES = 96 << 20
 
 

@@ -84,7 +84,7 @@ class Lock(Record):
             return cls.model_validate_json(text)
         except ValidationError as invalid:
             error = invalid.errors()[0]
-        if error["loc"] == ("schema",) and error["type"] == "literal_error":
+        if error["loc"] == ("schema",) and isinstance(error["input"], int):
             raise InputError("the lock is in a format that this kiln does not read", "upgrade kiln", place)
         where = ".".join(map(str, error["loc"]))
         raise InputError(
