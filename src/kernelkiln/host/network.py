@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import configparser
-import os
 import re
 import shutil
-import ssl
 import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +13,7 @@ import tomli
 import yaml
 
 from kernelkiln.errors import HostError
+from kernelkiln.host.config import ca_bundle, config_home, pip_config, variable
 
 CONDA_CHANNEL = "conda-forge"
 PROXY_VARIABLES = tuple(
@@ -39,18 +37,18 @@ class NetworkSettings:
 
     @classmethod
     def of_this_machine(cls) -> NetworkSettings:
-        pip, uv = _pip_config(), _uv_config()
+        pip, uv = pip_config(), _uv_config()
         uv_default = next((index.get("url") for index in uv.get("index", []) if index.get("default")), None)
-        extras = _variable("UV_INDEX", "UV_EXTRA_INDEX_URL", "PIP_EXTRA_INDEX_URL") or pip.get("extra-index-url")
+        extras = variable("UV_INDEX", "UV_EXTRA_INDEX_URL", "PIP_EXTRA_INDEX_URL") or pip.get("extra-index-url")
         return cls(
-            python_index=_variable("KILN_PYTHON_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
+            python_index=variable("KILN_PYTHON_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
             or uv_default
             or uv.get("index-url")
             or pip.get("index-url"),
             # uv allows a name in front: private=https://...
             extra_python_indexes=tuple(re.sub(r"^[\w.-]+=", "", url) for url in (extras or "").split()),
-            conda_channel=_variable("KILN_CONDA_CHANNEL") or _conda_mirror(),
-            apt_mirror=(_variable("KILN_APT_MIRROR") or "").rstrip("/") or None,
+            conda_channel=variable("KILN_CONDA_CHANNEL") or _conda_mirror(),
+            apt_mirror=(variable("KILN_APT_MIRROR") or "").rstrip("/") or None,
             apt_options=_apt_options(),
             ca_bundle=ca_bundle(),
         )
@@ -60,29 +58,8 @@ def without_credentials(text: str) -> str:
     return _URL_CREDENTIALS.sub("***@", text)
 
 
-def _variable(*names: str) -> str | None:
-    return next(filter(None, (os.environ.get(name, "").strip() for name in names)), None)
-
-
-def _config_home() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-
-
-def _pip_config() -> dict[str, str]:
-    files = [Path("/etc/pip.conf"), Path.home() / ".pip/pip.conf", _config_home() / "pip/pip.conf"]
-    if chosen := _variable("PIP_CONFIG_FILE"):
-        files = [] if chosen == os.devnull else [files[0], Path(chosen)]
-    parser = configparser.RawConfigParser(strict=False)
-    try:
-        parser.read(files, encoding="utf-8-sig")
-    except (configparser.Error, UnicodeError) as error:
-        raise HostError("pip's configuration cannot be read", "fix it; `pip config debug` lists it") from error
-    sections = [parser[name] for name in ("global", "install") if name in parser]
-    return {key.replace("_", "-"): value for section in sections for key, value in section.items()}
-
-
 def _uv_config() -> dict[str, Any]:
-    for path in (_variable("UV_CONFIG_FILE"), _config_home() / "uv/uv.toml", "/etc/uv/uv.toml"):
+    for path in (variable("UV_CONFIG_FILE"), config_home() / "uv/uv.toml", "/etc/uv/uv.toml"):
         if path and Path(path).is_file():
             try:
                 return tomli.loads(Path(path).read_text(encoding="utf-8-sig"))
@@ -92,13 +69,13 @@ def _uv_config() -> dict[str, Any]:
 
 
 def _conda_mirror() -> str | None:
-    path = Path(_variable("CONDARC") or Path.home() / ".condarc")
+    path = Path(variable("CONDARC") or Path.home() / ".condarc")
     try:
         config = (yaml.safe_load(path.read_bytes()) or {}) if path.is_file() else {}
         if mirrors := (config.get("mirrored_channels") or {}).get(CONDA_CHANNEL):
             return str(mirrors[0])
         root = (config.get("custom_channels") or {}).get(CONDA_CHANNEL)
-        root = root or _variable("CONDA_CHANNEL_ALIAS") or config.get("channel_alias")
+        root = root or variable("CONDA_CHANNEL_ALIAS") or config.get("channel_alias")
         return f"{root.rstrip('/')}/{CONDA_CHANNEL}" if root else None
     except (OSError, AttributeError, yaml.YAMLError) as error:
         raise HostError("cannot be read as conda's configuration", "fix it", str(path)) from error
@@ -108,11 +85,3 @@ def _apt_options() -> dict[str, str]:
     if not shutil.which("apt-config"):
         return {}
     return dict(_APT_OPTION.findall(subprocess.run(["apt-config", "dump"], capture_output=True, text=True).stdout))
-
-
-def ca_bundle() -> Path | None:
-    chosen = _variable("KILN_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT") or _pip_config().get("cert")
-    if chosen and not Path(chosen).is_file():
-        raise HostError("the CA bundle does not exist", "set KILN_CA_BUNDLE to a PEM file", chosen)
-    path = chosen or ssl.get_default_verify_paths().cafile
-    return Path(path).resolve() if path else None

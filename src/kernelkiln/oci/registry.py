@@ -17,7 +17,7 @@ import requests
 import urllib3
 
 from kernelkiln.errors import HostError, InputError
-from kernelkiln.host.network import ca_bundle
+from kernelkiln.host.config import ca_bundle
 from kernelkiln.oci.reference import DOCKER_HUB, Reference
 from kernelkiln.oci.streams import Readable
 
