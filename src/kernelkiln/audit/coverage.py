@@ -22,7 +22,6 @@ Status = Literal["native", "ptx", "missing", "unused"]
 @dataclass(frozen=True)
 class PtxReliance:
     library: Library
-    containers: int
     isa: tuple[int, int]
 
 
@@ -141,7 +140,7 @@ class _Judge:
             return
         # The driver compiles the newest PTX that fits.
         isa = max(max(pair for pair in unit.ptx_isa if pair[0].runs_on(self.device))[1] for unit in units)
-        self.coverage.ptx.append(PtxReliance(library, len(units), isa))
+        self.coverage.ptx.append(PtxReliance(library, isa))
         self.coverage.findings.append(
             Finding(
                 PTX_ONLY,

@@ -78,8 +78,7 @@ def compare(old: Report, new: Report) -> Comparison:
 
 def _by_name(report: Report) -> dict[str, dict[Arch, Coverage]]:
     """NVIDIA's packages are renamed with each CUDA major, so they count only when there is nothing else."""
-    own = {package.name: coverage for package, coverage in report.coverage.items() if not package.is_vendors}
-    return own or {package.name: coverage for package, coverage in report.coverage.items()}
+    return {package.name: coverage for package, coverage in report.main_coverage.items()}
 
 
 def _package_differences(name: str, device: Arch, old: Coverage | None, new: Coverage | None) -> Iterator[Difference]:

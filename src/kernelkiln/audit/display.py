@@ -91,13 +91,13 @@ def comparison_page(comparison: Comparison) -> Page:
 def _coverage_table(report: Report) -> list[list[str]]:
     if not report.coverage:
         return []
-    own = {package: by_device for package, by_device in report.coverage.items() if not package.is_vendors}
-    vendors = [by_device for package, by_device in report.coverage.items() if package.is_vendors]
+    shown = report.main_coverage
+    vendors = [by_device for package, by_device in report.coverage.items() if package not in shown]
     rows = [
         [package.title, *(_WORDS[by_device[device].status] for device in report.devices)]
-        for package, by_device in (own or report.coverage).items()
+        for package, by_device in shown.items()
     ]
-    if own and vendors:
+    if vendors:
         summary = [
             "see below" if any(v[device].findings for v in vendors) and report.has_target else "advisory"
             for device in report.devices
@@ -109,13 +109,13 @@ def _coverage_table(report: Report) -> list[list[str]]:
 
 def _holdings(report: Report) -> list[str]:
     """The table has only the common GPUs, so say what else there is."""
-    packages = [package for package in report.coverage if not package.is_vendors] or list(report.coverage)
+    packages = report.main_coverage
     notes = [
         f"{package.title} holds, across its containers: "
         + spell({code for library in package.libraries for code in library.binary.codes})
         for package in packages
     ]
-    if any(coverage.status == "missing" for package in packages for coverage in report.coverage[package].values()):
+    if any(coverage.status == "missing" for by_device in packages.values() for coverage in by_device.values()):
         notes.append("Pass --arch to see what is missing, and why.")
     return notes
 

@@ -37,8 +37,8 @@ class Environment:
         if not match:
             return None
         prefix, name = match.groups()
-        folders = (self.site.partition("/lib")[0] if self.site else prefix, prefix)
-        candidates = [f"{folder}/bin/{program}" for program in (name, "python3") for folder in (prefix, *folders)]
+        folders = (prefix, match.string.partition("/lib")[0])
+        candidates = [f"{folder}/bin/{program}" for program in (name, "python3") for folder in folders]
         found = next(filter(None, map(self.tree.find, candidates)), None)
         # A virtual environment made with copies names its parent in pyvenv.cfg.
         home = re.search(rb"^home\s*=\s*(\S.*?)\s*$", self.tree.read(f"{prefix}/pyvenv.cfg"), re.MULTILINE)
@@ -93,4 +93,4 @@ def main_environment(inventory: Inventory) -> Environment | None:
     candidates = [Environment(subject.tree, site, subject.env, subject.kind != "wheel") for site in inventory.sites]
     with_torch = [environment for environment in candidates if environment.package_folder("torch/lib")]
     on_path = [e for e in with_torch if f"{e.prefix}/bin" in subject.env.get("PATH", "").split(":")]
-    return next(iter(on_path or with_torch or candidates), environments_of(inventory).get(None))
+    return (on_path or with_torch or candidates)[0] if candidates else environments_of(inventory).get(None)

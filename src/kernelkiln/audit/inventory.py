@@ -11,7 +11,7 @@ from packaging.version import InvalidVersion, Version
 
 from kernelkiln.audit.inputs import Subject
 from kernelkiln.audit.scan import Binary
-from kernelkiln.audit.tree import Tree, owned_binaries
+from kernelkiln.audit.tree import Tree, is_within, owned_binaries
 from kernelkiln.components.kernels import is_vendors_path, known, sentinels
 
 _METADATA_FOLDER = re.compile(r"([^-]+)(?:-([^-]+))?.*\.(?:dist|egg)-info")
@@ -103,7 +103,7 @@ def take_inventory(subject: Subject) -> Inventory:
         file = posixpath.relpath(path, base) if subject.kind != "image" else path
         inner = posixpath.relpath(path, package.site) if package.site else "/".join(["", *file.split("/")[-2:]])
         package.libraries.append(Library(path, file, inner, binary, is_alone=subject.kind == "library"))
-    inside = [p for p in owners.packages if p.libraries or (p.site and f"{p.site}/".startswith(f"{top.rstrip('/')}/"))]
+    inside = [p for p in owners.packages if p.libraries or is_within(p.site, top)]
     sites = {package.site for package in inside if package.site} if subject.kind != "library" else set()
     return Inventory(subject, sorted(inside, key=lambda package: package.name), sorted(sites))
 

@@ -26,8 +26,7 @@ def installed_jit_packages(environment: Environment) -> list[str]:
     return [name for name, folder in jit_packages().items() if environment.package_folder(folder)]
 
 
-def check_jit(environment: Environment, devices: Sequence[Arch]) -> Iterator[Finding]:
-    installed = installed_jit_packages(environment)
+def check_jit(environment: Environment, installed: Sequence[str], devices: Sequence[Arch]) -> Iterator[Finding]:
     if _TRITON in installed:
         yield from _check_triton(_Tools(environment, _TRITON), devices)
     # The others share one nvcc, so one of them stands for all.

@@ -37,6 +37,12 @@ class Report:
     def verdict(self) -> Literal["pass", "fail"] | None:
         return None if not self.has_target else "fail" if self.has_errors else "pass"
 
+    @property
+    def main_coverage(self) -> dict[Package, dict[Arch, Coverage]]:
+        """Without NVIDIA's packages, unless there is nothing else."""
+        own = {package: by_device for package, by_device in self.coverage.items() if not package.is_vendors}
+        return own or self.coverage
+
     def runs_on(self, device: Arch) -> bool:
         statuses = {by_device[device].status for by_device in self.coverage.values()}
         return "missing" not in statuses and bool(statuses - {"unused"})

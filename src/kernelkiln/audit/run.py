@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -13,6 +12,7 @@ from kernelkiln.audit.inputs import open_subject
 from kernelkiln.audit.inventory import Inventory, Package, take_inventory
 from kernelkiln.audit.report import LINKING_NOT_CHECKED, Report
 from kernelkiln.audit.scan import LIBRARY_NAME
+from kernelkiln.audit.tree import is_within
 from kernelkiln.audit.waivers import apply_waivers
 from kernelkiln.errors import InputError
 from kernelkiln.hardware.arch import Arch
@@ -95,17 +95,13 @@ def _cover(
             device: coverage.judge(
                 package,
                 device,
-                is_whole=package.site in inventory.sites and _is_within(package.site, inventory.subject.top),
+                is_whole=package.site in inventory.sites and is_within(package.site, inventory.subject.top),
                 must_run=package.name in required or own == [package],
             )
             for device in devices
         }
         for package in with_kernels
     }
-
-
-def _is_within(path: str | None, folder: str) -> bool:
-    return path is not None and posixpath.commonpath([path, folder]) == folder
 
 
 def _unreadable(inventory: Inventory) -> Iterator[Finding]:

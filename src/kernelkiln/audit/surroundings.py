@@ -52,7 +52,7 @@ class Surroundings:
     def check_compilers(self, devices: Sequence[Arch]) -> Iterator[Finding]:
         for environment in self._environments.values():
             self.compilers.update(installed := jit.installed_jit_packages(environment))
-            yield from jit.check_jit(environment, devices)
+            yield from jit.check_jit(environment, installed, devices)
             if installed and not environment.interpreter:
                 self._skip(f"the C compiler and Python.h: no Python was found for {environment.site}")
 

@@ -46,6 +46,10 @@ def may_be_binary(name: str) -> bool:
     return not stem or not _NEVER_LOADED.fullmatch(suffix)
 
 
+def is_within(path: str | None, folder: str) -> bool:
+    return path is not None and f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
 def owned_binaries(record: bytes) -> list[bytes]:
     """The libraries that a distribution's RECORD lists."""
     return _OWNED_BINARY.findall(record)
@@ -166,7 +170,7 @@ class Tree(ABC):
             if LIBRARY_NAME.fullmatch(name) and not name.startswith("lib"):
                 yield shown, Binary(problem="it is a link to a file that is not there")
         elif self.kind(real) is Kind.FOLDER:
-            leads_above = f"{top}/".startswith(f"{real.rstrip('/')}/")
+            leads_above = is_within(top, real)
             if not leads_above and not _SKIPPED_FOLDERS.search(real):
                 folders.append((shown, real))
         elif real not in seen and may_be_binary(name) and (binary := self.binary(real)):

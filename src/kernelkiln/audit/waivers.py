@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 
+from kernelkiln.components.kernels import ends_in
 from kernelkiln.records.findings import UNUSED_WAIVER, WAIVABLE, Finding, Waiver
 
 
@@ -37,5 +37,5 @@ def _covers(waiver: Waiver, finding: Finding) -> bool:
         and (waiver.package, waiver.rule) == (finding.package, finding.rule)
         and (waiver.arch is None or finding.arch in (waiver.arch, None))
         and (waiver.feature is None or waiver.feature.lower() == (finding.feature or "").lower())
-        and (waiver.file is None or fnmatchcase(f"/{finding.file}", f"*/{waiver.file}"))
+        and (waiver.file is None or ends_in(str(finding.file), waiver.file))
     )

@@ -22,7 +22,6 @@ MAX_LINKS = 4096
 _MAX_NAME_BYTES = 1 << 16
 # Bazel writes a folder for each dependency.
 _MAX_SEARCH_PATH_BYTES = 1 << 18
-_TYPE_RELOCATABLE = 1
 _SHT_DYNAMIC, _SHT_NOBITS, _SHT_DYNSYM, _SHT_VERDEF, _SHT_VERNEED = 6, 8, 11, 0x6FFFFFFD, 0x6FFFFFFE
 _DT_NEEDED, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 14, 15, 29
 _SHN_XINDEX = 0xFFFF
@@ -75,8 +74,7 @@ class Elf:
         self._order = "<" if ident[5] == 1 else ">"
         self.abi_version = ident[8]
         fields = self._unpack(self._layout.header, blob, 0, "the ELF header")
-        kind, self.machine, self.version, table_offset, self.flags, entry_size, count, names_index = fields
-        self.is_object_file = kind == _TYPE_RELOCATABLE
+        _, self.machine, _, table_offset, self.flags, entry_size, count, names_index = fields
         self._section_row = struct.Struct(self._order + self._layout.section)
         self._section_table = self._read_section_table(table_offset, entry_size, count) if table_offset else b""
         self._names_index = self._at(0).link if names_index == _SHN_XINDEX and self.has_sections else names_index

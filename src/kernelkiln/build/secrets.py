@@ -26,7 +26,7 @@ def write_secrets(network: NetworkSettings, jobs: int, folder: Path) -> list[str
         arguments += ["--secret", f"id={name},src={folder / name}"]
     # Docker keeps these arguments out of the history. With no `=`, the value stays off the command line too.
     for name in PROXY_VARIABLES:
-        if os.environ.get(name) and name.lower() != "all_proxy":
+        if os.environ.get(name):
             arguments += ["--build-arg", name]
     return arguments
 

@@ -24,7 +24,7 @@ class Sentinel:
     arches: tuple[int, int]
 
     def lives_in(self, path: str) -> bool:
-        return _ends_in(path, self.library)
+        return ends_in(path, self.library)
 
     def applies(self, version: str | None, device: Arch) -> bool:
         # With no version to go by, only what holds for every version is asked for.
@@ -70,10 +70,10 @@ def specialised_kernels() -> re.Pattern[bytes]:
 
 def is_specialised_library(path: str) -> bool:
     tables = (*_tables().values(), load_table("components/others.toml"))
-    return any(_ends_in(path, glob) for table in tables for glob in table.get("specialised_libraries", ()))
+    return any(ends_in(path, glob) for table in tables for glob in table.get("specialised_libraries", ()))
 
 
-def _ends_in(path: str, glob: str) -> bool:
+def ends_in(path: str, glob: str) -> bool:
     return fnmatchcase(f"/{path}", f"*/{glob}")
 
 

@@ -17,7 +17,7 @@ from kernelkiln.host.config import ca_bundle, config_home, pip_config, variable
 
 CONDA_CHANNEL = "conda-forge"
 PROXY_VARIABLES = tuple(
-    spelling for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy") for spelling in (name, name.upper())
+    spelling for name in ("http_proxy", "https_proxy", "no_proxy") for spelling in (name, name.upper())
 )
 
 _APT_OPTION = re.compile(r'^(Acquire::(?:Check-Valid-Until|Check-Date|https?::Proxy\S*)) "(.*)";$', re.MULTILINE)
