@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import codecs
+import hashlib
 import os
+import shutil
 from pathlib import Path
 
 from kernelkiln.errors import HostError, InputError
@@ -20,6 +22,14 @@ _BYTE_ORDER_MARKS = (
 def read_text(path: Path, limit: int, *, if_missing: str = "check the path") -> str:
     """The file's text with Unix line ends, whichever common encoding it was saved in."""
     try:
+        text = decode(read_bytes(path, limit, if_missing=if_missing))
+    except UnicodeError:
+        raise InputError("the file is not text", "save it as UTF-8", str(path)) from None
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_bytes(path: Path, limit: int, *, if_missing: str = "check the path") -> bytes:
+    try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
     except FileNotFoundError:
@@ -32,14 +42,10 @@ def read_text(path: Path, limit: int, *, if_missing: str = "check the path") -> 
             "check that this is the right file, or split it",
             str(path),
         )
-    try:
-        text = _decode(data)
-    except UnicodeError:
-        raise InputError("the file is not text", "save it as UTF-8", str(path)) from None
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return data
 
 
-def _decode(data: bytes) -> str:
+def decode(data: bytes) -> str:
     for mark, encoding in _BYTE_ORDER_MARKS:
         if data.startswith(mark):
             return data.decode(encoding)
@@ -61,6 +67,28 @@ def write_atomically(path: Path, content: str | bytes) -> None:
             temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)
+    except OSError as error:
+        raise HostError(
+            f"cannot be written: {error.strerror}", "check the folder's permissions and free space", str(path)
+        ) from error
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def link_or_copy(source: Path, path: Path) -> None:
+    """A hard link costs no space. Across file systems, it is a copy."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            path.hardlink_to(source)
+        except OSError:
+            shutil.copy2(source, path)
     except OSError as error:
         raise HostError(
             f"cannot be written: {error.strerror}", "check the folder's permissions and free space", str(path)

@@ -1,5 +1,7 @@
 """Drive Docker from a cell to an audited, tagged image."""
 
-from kernelkiln.build.run import BuildOptions, BuildResult, build_cell
+from kernelkiln.build.job import BuildOptions
+from kernelkiln.build.run import BuildResult, build_cell, build_wheels, plan_cell
+from kernelkiln.build.vendor import VendorResult, vendor_cell
 
-__all__ = ["BuildOptions", "BuildResult", "build_cell"]
+__all__ = ["BuildOptions", "BuildResult", "VendorResult", "build_cell", "build_wheels", "plan_cell", "vendor_cell"]

@@ -6,6 +6,7 @@ import asyncio
 import os
 import platform
 from collections.abc import Callable
+from pathlib import Path
 
 import rattler
 from rattler.exceptions import InstallerError
@@ -23,9 +24,11 @@ _PACKAGE = "docker-buildx"
 _REMEDY = "install Docker's buildx plugin, or name a conda-forge mirror in KILN_CONDA_CHANNEL"
 
 
-def buildx_command(network: NetworkSettings, say: Callable[[str], None]) -> list[str]:
+def buildx_command(network: NetworkSettings, say: Callable[[str], None], at_hand: Path | None = None) -> list[str]:
     if docker("buildx", "version").returncode == 0:
         return ["docker", "buildx"]
+    if at_hand and os.access(at_hand, os.X_OK):
+        return [str(at_hand)]
     prefix = cache_folder() / f"buildx-{VERSION}"
     program = prefix / "bin" / _PACKAGE
     if not os.access(program, os.X_OK):

@@ -40,16 +40,17 @@ def usable_resources(engine: Engine) -> Resources:
     return total.within(local) if local else total
 
 
-def compile_jobs(resources: Resources, components: Sequence[Component]) -> int:
-    """Jobs for each component, given that BuildKit compiles them all at the same time."""
-    if not components:
-        return 1
-    by_memory = (resources.memory - _RESERVED_MEMORY) // sum(c.recipe.gib_per_job * GIB for c in components)
-    return max(1, min(-(-resources.cores // len(components)), by_memory))
+def compile_jobs(resources: Resources, component: Component) -> int:
+    """Components take turns to compile, so each has the whole machine."""
+    return max(1, min(resources.cores, (resources.memory - _RESERVED_MEMORY) // _memory_per_job(component)))
+
+
+def _memory_per_job(component: Component) -> int:
+    return (component.gib_per_job or component.recipe.gib_per_job) * GIB
 
 
 def check_memory(resources: Resources, components: Sequence[Component]) -> None:
-    needed = _RESERVED_MEMORY + sum(component.recipe.gib_per_job * GIB for component in components)
+    needed = _RESERVED_MEMORY + max(map(_memory_per_job, components), default=0)
     if resources.memory < needed:
         raise HostError(
             f"the build needs {_gib(needed)} of memory, and {_gib(resources.memory)} is available",

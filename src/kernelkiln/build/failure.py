@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from kernelkiln.build.progress import Progress, Step
@@ -20,6 +20,12 @@ _WRAPPING = re.compile(
 
 _SESSION_LOST = re.compile(r"rpc error: code = (Internal|Unavailable) |no active session")
 
+_WANTED_NETWORK = re.compile(r"Network is unreachable|Temporary failure in name resolution|Could not resolve host")
+_VERDICTS = {
+    "audit the kernels": "the image failed its audit, so nothing was tagged",
+    "check the plan": "the plan check failed, so nothing was compiled",
+}
+
 _CAUSES: tuple[tuple[str, type[KilnError], str, str], ...] = (
     (
         r"No space left on device",
@@ -28,16 +34,23 @@ _CAUSES: tuple[tuple[str, type[KilnError], str, str], ...] = (
         "make room (`docker system df` shows what Docker holds), then build again: finished stages are kept",
     ),
     (
-        r"Killed signal terminated|^\s*Killed\s*$|died due to signal 9|exit code: 137|[Cc]annot allocate memory",
+        r"Killed signal terminated|^\s*Killed\s*$|died due to signal 9|exit code: 137|FAILED: \[code=137\]|[Cc]annot allocate memory",
         BuildOutOfMemoryError,
         "a process was killed, most likely for want of memory",
-        "build again with a lower --jobs: finished stages are kept",
+        "build again with {fewer_jobs}, or raise the component's `gib_per_job` in the matrix. "
+        "Finished stages and finished objects are kept",
     ),
     (
         r"[Hh]ash mismatch|DO NOT MATCH THE HASHES|[Cc]hecksum mismatch",
         BuildFailedError,
         "a download does not have the hash in the lock",
         "do not relock until you know why: check the mirror, and the lock's history",
+    ),
+    (
+        r"error: the patch \S+ does not apply",
+        BuildFailedError,
+        "a patch does not apply",
+        "rebase it on the component's source, or remove it. Nothing was compiled",
     ),
     (
         r"Failed to (fetch|download)|Temporary failure (resolving|in name)|error sending request|Max retries",
@@ -54,20 +67,29 @@ def lost_its_connection(progress: Progress) -> bool:
     return _SESSION_LOST.search(last) is not None
 
 
-def explain(progress: Progress, log: Path) -> KilnError:
+def explain(progress: Progress, log: Path, jobs: Mapping[str, int] = {}) -> KilnError:
     step = progress.failed_step()
     lines = [*step.output] or [step.error] if step else [line for line in progress.other_lines if line.strip()]
     where = f"stage {step.title}" if step else "Docker"
-    if step and step.action == "audit the kernels" and "exit code: 137" not in step.error:
+    if step and step.action in _VERDICTS and "exit code: 137" not in step.error:
         return BuildFailedError(
-            f"the image failed its audit, so nothing was tagged:\n{_quote(lines[-4 * _MOST_LINES :])}",
+            f"{_VERDICTS[step.action]}:\n{_quote(lines[-4 * _MOST_LINES :])}",
             "act on the findings above, and build again",
             str(log),
         )
     evidence = [*lines, step.error] if step else lines
+    used = jobs.get(step.stage.removesuffix("-compiled"), 0) if step else 0
+    fewer_jobs = f"--jobs {used // 2} (it had {used})" if used > 1 else "more memory" if used else "a lower --jobs"
+    is_offline = step is not None and step.action in ("compile", "configure")
     for pattern, kind, cause, remedy in _CAUSES:
-        if found := [line for line in evidence if re.search(pattern, line)]:
-            return kind(f"{where} failed: {cause}:\n{_quote(found[:5])}", remedy, str(log))
+        if (found := [line for line in evidence if re.search(pattern, line)]) and not (
+            is_offline and "download" in cause
+        ):
+            shown = lines[-_MOST_LINES:] if "patch" in cause else found[:5]
+            return kind(f"{where} failed: {cause}:\n{_quote(shown)}", remedy.format(fewer_jobs=fewer_jobs), str(log))
+    if is_offline and (found := [line for line in lines if _WANTED_NETWORK.search(line)]):
+        remedy = "a compile has none. Patch out the download, or make it a CMake FetchContent from git, which is locked"
+        return BuildFailedError(f"{where} failed: it tried to use the network:\n{_quote(found[:5])}", remedy, str(log))
     return BuildFailedError(f"{where} failed:\n{_quote(telling_lines(lines))}", _remedy(step), str(log))
 
 

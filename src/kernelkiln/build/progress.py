@@ -15,7 +15,7 @@ State = Literal["running", "done", "cached", "failed", "canceled"]
 WRITES_THE_IMAGE = "write the image"
 
 _LINE = re.compile(r"#(\d+) (.*)")
-_HEADING = re.compile(r"\[(?:linux/\S+ )?(\S+) +(\d+/\d+)\] (.*)")
+_HEADING = re.compile(r"\[(?:\S+ )*?(\S+) +(\d+/\d+)\] (.*)")
 _OUTPUT = re.compile(r"\d+\.\d+(?: (.*))?")
 _DONE = re.compile(r"DONE (\d+(?:\.\d+)?)s")
 _EXPORT = "exporting to image"
@@ -24,6 +24,11 @@ _KEPT_LINES = 2000
 # What a step does, told by the first of these that its command matches.
 _ACTIONS = (
     (r"id=kiln-jobs", "compile"),
+    (r"compile_wheel.py plan", "configure"),
+    (r"kernelkiln plan-check", "check the plan"),
+    (r"apply_patches", "apply patches"),
+    (r"fetch_git.py (\S+://\S+)", r"fetch \1"),
+    (r"fetch_archive", "download"),
     (r"kiln gate", "audit the kernels"),
     (r"install_conda", "install conda packages"),
     (r"apt-get install", "install system packages"),

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shlex
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from kernelkiln.errors import HostError
+from kernelkiln.host import git
 from kernelkiln.host.network import PROXY_VARIABLES, NetworkSettings
 
 _MAX_SECRET_BYTES = 500 * 1024  # BuildKit's limit.
@@ -15,23 +18,26 @@ _CA_IN_BUILD = "/run/secrets/kiln-ca"
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
 
 
-def write_secrets(network: NetworkSettings, jobs: int, folder: Path) -> list[str]:
-    """Write the secrets into a private folder, and return the arguments that pass them, and any proxy."""
-    secrets = {"kiln-settings": settings_script(network).encode(), "kiln-jobs": str(jobs).encode()}
-    if network.ca_bundle:
+def write_secrets(
+    network: NetworkSettings | None, jobs: Mapping[str, int], folder: Path, repositories: Iterable[str] = ()
+) -> list[str]:
+    """Write the secrets into a private folder, and return each as buildx names it. With no network, only the jobs."""
+    secrets = {"kiln-jobs": json.dumps(dict(jobs)).encode()}
+    if network:
+        secrets["kiln-settings"] = settings_script(network, repositories).encode()
+    if network and network.ca_bundle:
         secrets["kiln-ca"] = _certificates(network.ca_bundle)
-    arguments = []
     for name, content in secrets.items():
         (folder / name).write_bytes(content)
-        arguments += ["--secret", f"id={name},src={folder / name}"]
-    # Docker keeps these arguments out of the history. With no `=`, the value stays off the command line too.
-    for name in PROXY_VARIABLES:
-        if os.environ.get(name):
-            arguments += ["--build-arg", name]
-    return arguments
+    return [f"id={name},src={folder / name}" for name in secrets]
 
 
-def settings_script(network: NetworkSettings) -> str:
+def proxy_arguments() -> list[str]:
+    """Docker keeps these out of the history. With no value given, it stays off the command line too."""
+    return [f"--build-arg={name}" for name in PROXY_VARIABLES if os.environ.get(name)]
+
+
+def settings_script(network: NetworkSettings, repositories: Iterable[str] = ()) -> str:
     """What bash reads before each step that downloads."""
     ca = _CA_IN_BUILD if network.ca_bundle else None
     extra_indexes = " ".join(network.extra_python_indexes)
@@ -43,6 +49,8 @@ def settings_script(network: NetworkSettings) -> str:
         "KILN_CONDA_CHANNEL": network.conda_channel,
         "SSL_CERT_FILE": ca,
         "PIP_CERT": ca,
+        "GIT_SSL_CAINFO": ca,
+        **git.build_variables(repositories),
         "UV_SYSTEM_CERTS": "1",
         # The defaults give up too soon on wheels of a gigabyte.
         "UV_HTTP_TIMEOUT": "300",
@@ -59,8 +67,8 @@ def settings_script(network: NetworkSettings) -> str:
     if network.apt_mirror:
         # /dev/shm is part of no layer.
         apt |= {"Dir::Etc::SourceList": "/dev/shm/sources.list", "Dir::Etc::SourceParts": "-"}
-        suite = '"$(. /etc/os-release; echo "$VERSION_CODENAME")"'
-        prepare = f"echo deb {shlex.quote(network.apt_mirror)} {suite} main > /dev/shm/sources.list; "
+        suite = '$(. /etc/os-release; echo "$VERSION_CODENAME" main; [ "$ID" != ubuntu ] || echo universe)'
+        prepare = f"echo deb {shlex.quote(network.apt_mirror)} {suite} > /dev/shm/sources.list; "
     options = shlex.join(word for name, value in apt.items() for word in ("-o", f"{name}={value}"))
     lines.append(f'apt-get() {{ {prepare}command apt-get {options} "$@"; }}')
     return "\n".join(lines) + "\n"

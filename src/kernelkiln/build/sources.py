@@ -9,10 +9,12 @@ from functools import partial
 from urllib.parse import urlsplit
 
 import requests
-from requests.adapters import HTTPAdapter, Retry
 
+from kernelkiln.build.downloads import Checkout
 from kernelkiln.errors import HostError, KilnError
+from kernelkiln.host import git
 from kernelkiln.host.docker import docker
+from kernelkiln.host.download import connect
 from kernelkiln.host.network import NetworkSettings, without_credentials
 from kernelkiln.lock.conda import channel_of
 from kernelkiln.lock.python import PythonResolver
@@ -21,8 +23,30 @@ from kernelkiln.records.lock import Lock, Package
 
 _TIMEOUT_SECONDS = 15
 _CONNECTIONS = 4
-_RETRIES = 2
-_BUSY = (429, 500, 502, 503, 504)
+
+
+def check_repositories(checkouts: Sequence[Checkout], network: NetworkSettings) -> None:
+    def failure(checkout: Checkout) -> str | None:
+        try:
+            git.list_refs(checkout.pin.url, ["HEAD"], network)
+        except HostError as error:
+            return error.message
+        return None
+
+    git.mirrors()  # A bad setting is its own error, and not one of each repository.
+    with ThreadPoolExecutor(max(1, len(checkouts))) as pool:
+        failures = {
+            item: reason for item, reason in zip(checkouts, pool.map(failure, checkouts), strict=True) if reason
+        }
+    if failures:
+        published = dict.fromkeys(item.component for item in failures if item.has_published_wheel)
+        flags = " ".join(f"--prebuilt {name}" for name in published)
+        raise HostError(
+            "the build cannot get its sources:\n"
+            + "\n".join(f"- {item.pin.name}, for {item.component}: {reason}" for item, reason in failures.items()),
+            f"name a mirror in {git.MIRROR_VARIABLE}; or run `kiln vendor` where they can be reached, and pass "
+            "--from DIR" + (f"; or take the published wheel, which must pass the same audit: {flags}" if flags else ""),
+        )
 
 
 def check_package_sources(cell: Cell, lock: Lock, network: NetworkSettings) -> None:
@@ -41,7 +65,8 @@ def _check_index(cell: Cell, lock: Lock, network: NetworkSettings) -> None:
     asked: set[Package] = set()
     for environment in lock.environments.values():
         if environment.request.manager == "python":
-            resolver.confirm_available(set(environment.packages) - asked, str(environment.request.python))
+            versions = {package.name: package.version for package in set(environment.packages) - asked}
+            resolver.locate(versions, str(environment.request.python), patient=False)
             asked.update(environment.packages)
 
 
@@ -85,24 +110,13 @@ def _run_checks(checks: dict[tuple[str, str], Callable[[], None]]) -> None:
             "the build cannot get what it needs:\n"
             + "\n".join(f"- {name}: {reason}" for (name, _), reason in failures.items()),
             f"check the network, or name a mirror in {' and '.join(variable for _, variable in failures)}. "
-            "If every download is already in the build cache, pass --skip-checks",
+            "With no network, pass --from DIR; if every download is already in the build cache, --skip-checks",
         )
-
-
-def _connect() -> requests.Session:
-    """One dropped connection must not stop a build that would have got through."""
-    session = requests.Session()
-    retries = Retry(
-        _RETRIES, backoff_factor=0.5, status_forcelist=_BUSY, raise_on_status=False, respect_retry_after_header=False
-    )
-    for scheme in ("http://", "https://"):
-        session.mount(scheme, HTTPAdapter(max_retries=retries))
-    return session
 
 
 def _reach(urls: Sequence[str], network: NetworkSettings, *, root: bool = False) -> None:
     """A mirror's `root` need only answer: many refuse to list a folder."""
-    with _connect() as session:
+    with connect(network) as session:
         for url in urls:
             scheme = urlsplit(url).scheme
             proxy = network.apt_options.get(f"Acquire::{scheme}::Proxy") if root or url.endswith("InRelease") else None
@@ -110,7 +124,7 @@ def _reach(urls: Sequence[str], network: NetworkSettings, *, root: bool = False)
                 session.request,
                 url=url,
                 timeout=_TIMEOUT_SECONDS,
-                verify=str(network.ca_bundle) if network.ca_bundle else True,
+                verify=session.verify,
                 proxies={scheme: proxy} if proxy else None,
             )
             try:

@@ -18,18 +18,22 @@ from kernelkiln.errors import EXIT_BUG, EXIT_INTERRUPTED, HostError, InputError,
 
 COMMANDS = {
     "init": "start a factory of your own in an empty folder",
+    "add": "write a new release into the matrix, from what upstream pins",
     "list": "list the matrix's cells",
     "check": "give every reason why the matrix cannot work",
     "lock": "pin every download by version and hash",
     "render": "write each cell's Dockerfile under images/",
     "build": "build, audit and tag a cell's image",
+    "vendor": "gather what a cell's build downloads, for a build with no network",
+    "size": "list an image's packages by size",
     "audit": "tell whether a library, wheel, environment or image has code for a GPU",
     "gate": "hold an environment to its cell's promise, as a Dockerfile's audit stage does",
+    "plan-check": "hold a configured component to its cell's promise, as a Dockerfile does before it compiles",
     "schema": "print the matrix's JSON Schema",
 }
 
 # Once imported, a module named `list` would hide the built-in here.
-_MODULES = {"list": "listing"}
+_MODULES = {"list": "listing", "plan-check": "plan_check"}
 _EXIT_BROKEN_PIPE = 128 + signal.SIGPIPE
 
 

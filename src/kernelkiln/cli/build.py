@@ -2,43 +2,71 @@ from __future__ import annotations
 
 import argparse
 from dataclasses import asdict
+from pathlib import Path
 
-from kernelkiln.build import BuildOptions, build_cell
-from kernelkiln.cli.options import add_matrix_option
-from kernelkiln.cli.output import print_json
+from kernelkiln.build import BuildOptions, BuildResult, build_cell, build_wheels, plan_cell
+from kernelkiln.build.size import image_size
+from kernelkiln.cli.options import add_cell_options
+from kernelkiln.cli.output import print_json, size_text
+from kernelkiln.cli.plan_check import plan_text
 from kernelkiln.cli.steps import StepDisplay, duration
+from kernelkiln.errors import KilnError
+from kernelkiln.gate.plan import Plan
 from kernelkiln.matrix import load_matrix
+
+_BIGGEST_SHOWN = 5
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("cell", metavar="CELL", help="a name from `kiln list`")
-    add_matrix_option(parser)
-    parser.add_argument(
-        "--prebuilt",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="take this component's published wheel, which must pass the same audit",
-    )
-    parser.add_argument("--jobs", type=_positive, help="compile jobs per component; default: from cores and memory")
-    parser.add_argument("--network", choices=("host", "default"), default="host", help="the network of each step")
+    add_cell_options(parser)
+    stop = parser.add_mutually_exclusive_group()
+    stop.add_argument("--plan", action="store_true", help="stop once CMake has configured, and print the compile units")
+    stop.add_argument("--wheels-only", action="store_true", help="stop at the wheels, and make no image")
+    parser.add_argument("--wheels", type=Path, metavar="DIR", help="export wheels here, and reuse those it holds")
+    parser.add_argument("--from", type=Path, metavar="DIR", dest="vendored", help="build from `kiln vendor`'s folder")
+    parser.add_argument("--cache", metavar="REPOSITORY", help="read and write BuildKit's cache in this repository")
+    parser.add_argument("--builder", metavar="NAME", help="a buildx builder; default: the Docker engine's own")
+    parser.add_argument("--jobs", type=_positive, help="compile jobs; default: from cores and memory")
+    parser.add_argument("--network", choices=("host", "default"), default="host", help="for the steps that download")
     parser.add_argument("--skip-checks", action="store_true", help="do not check disk, memory and sources first")
 
 
 def run(arguments: argparse.Namespace) -> int:
     matrix = load_matrix(arguments.matrix)
-    options = BuildOptions(arguments.prebuilt, arguments.jobs, arguments.network, arguments.skip_checks)
+    options = BuildOptions(**{name: getattr(arguments, name) for name in BuildOptions.__dataclass_fields__})
     with StepDisplay() as display:
         for warning in matrix.warnings:
             display.say(str(warning))
-        result = build_cell(matrix, arguments.cell, options, say=display.say, on_step=display.update)
+        action = plan_cell if arguments.plan else build_wheels if arguments.wheels_only else build_cell
+        result = action(matrix, arguments.cell, options, say=display.say, on_step=display.update)
+    return _print_result(result, arguments) if isinstance(result, BuildResult) else _print_plans(result, arguments)
+
+
+def _print_plans(plans: list[Plan], arguments: argparse.Namespace) -> int:
     if arguments.json:
-        print_json(asdict(result) | {"log": str(result.log), "status": "audited"})
+        print_json({"cell": arguments.cell, "plans": [plan.to_json() for plan in plans]})
     else:
-        print(
-            f"built {result.image} in {duration(result.seconds)}; compiled: {', '.join(result.compiled) or 'nothing'}"
-        )
-        print("It is audited, and not verified: its binaries were read, and no kernel was run.")
+        print("\n\n".join(map(plan_text, plans)) or "Every component is prebuilt, so nothing would be compiled.")
+    return int(any(plan.has_errors for plan in plans))
+
+
+def _print_result(result: BuildResult, arguments: argparse.Namespace) -> int:
+    try:
+        total, sizes = image_size(result.image) if result.image else (None, {})
+    except KilnError:  # It was built on the engine of another context.
+        total, sizes = None, {}
+    if arguments.json:
+        paths = {"log": str(result.log), "wheels": list(map(str, result.wheels))}
+        print_json(asdict(result) | paths | {"status": "audited", "bytes": total})
+        return 0
+    what = result.image or f"the wheels of {result.cell}"
+    print(f"built {what} in {duration(result.seconds)}; compiled: {', '.join(result.compiled) or 'nothing'}")
+    for wheel in result.wheels:
+        print(f"exported {wheel}")
+    if total:
+        biggest = ", ".join(f"{name} {size_text(size)}" for name, size in list(sizes.items())[:_BIGGEST_SHOWN])
+        print(f"{size_text(total)}, of which {biggest}. `kiln size` lists the rest.")
+    print("It is audited, and not verified: its binaries were read, and no kernel was run.")
     return 0
 
 

@@ -7,10 +7,9 @@ from pathlib import Path
 from kernelkiln.audit.display import report_page
 from kernelkiln.cli.output import print_json
 from kernelkiln.files import read_text, write_atomically
-from kernelkiln.gate import hold_to, manifest
-from kernelkiln.records.promise import Promise
-
-_MAX_PROMISE_BYTES = 1 << 20
+from kernelkiln.gate import hold_to, manifest, read_records
+from kernelkiln.gate.sizes import package_sizes
+from kernelkiln.records.promise import MAX_PROMISE_BYTES, Promise
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,14 +17,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("promise", type=Path, help="images/CELL/promise.json")
     parser.add_argument("--environment", type=Path, required=True, help="the serving virtual environment")
     parser.add_argument("--manifest", type=Path, required=True, help="where to write the manifest, if it passes")
+    parser.add_argument("--wheels", type=Path, help="a folder with each component's wheel stage below it")
     parser.add_argument("--origin", action="append", default=[], metavar="NAME=ORIGIN", help="source or prebuilt")
     for role in ("build", "runtime"):
         parser.add_argument(f"--{role}-base", nargs=2, default=("", ""), metavar=("NAME", "ID"))
 
 
 def run(arguments: argparse.Namespace) -> int:
-    promise = Promise.parse(read_text(arguments.promise, _MAX_PROMISE_BYTES), str(arguments.promise))
-    report = hold_to(promise, arguments.environment)
+    promise = Promise.parse(read_text(arguments.promise, MAX_PROMISE_BYTES), str(arguments.promise))
+    records = read_records(arguments.wheels) if arguments.wheels else {}
+    report = hold_to(promise, arguments.environment, records)
     if arguments.json:
         print_json(report.to_json())
     else:
@@ -35,5 +36,6 @@ def run(arguments: argparse.Namespace) -> int:
     origins = dict(entry.partition("=")[::2] for entry in arguments.origin)
     given = {"build": arguments.build_base, "runtime": arguments.runtime_base}
     bases = {role: {"name": name or None, "id": image_id or None} for role, (name, image_id) in given.items()}
-    write_atomically(arguments.manifest, json.dumps(manifest(promise, report, origins, bases), indent=2) + "\n")
+    content = manifest(promise, report, origins, bases, records) | {"sizes": package_sizes(arguments.environment)}
+    write_atomically(arguments.manifest, json.dumps(content, indent=2) + "\n")
     return 0

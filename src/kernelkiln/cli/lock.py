@@ -102,7 +102,7 @@ def _update(matrix: Matrix, cells: list[Cell], arguments: argparse.Namespace) ->
 
 def _require_locked(names: list[str], locks: list[Lock]) -> None:
     locked = {p.name for lock in locks for environment in lock.environments.values() for p in environment.packages}
-    choices = sorted(locked | BASE_NAMES.keys())
+    choices = sorted(locked.union(BASE_NAMES, *(lock.sources for lock in locks)))
     for name in names:
         if name not in choices:
             raise InputError(f"no lock holds a package {name!r}", choose_from(name, choices))

@@ -10,3 +10,15 @@ def add_matrix_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--matrix", type=Path, default=Path("matrix.yaml"), metavar="FILE", help="default: ./matrix.yaml"
     )
+
+
+def add_cell_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("cell", metavar="CELL", help="a name from `kiln list`")
+    add_matrix_option(parser)
+    parser.add_argument(
+        "--prebuilt",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="take this component's published wheel, which must pass the same audit",
+    )

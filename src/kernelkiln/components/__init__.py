@@ -2,13 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from kernelkiln.tables import Row, load_table, rows_for
+from packaging.version import Version
+
+from kernelkiln.hardware.arch import Arch
+from kernelkiln.tables import Row, load_table, rows_for, version_in
+
+
+@dataclass(frozen=True)
+class Module:
+    """An extension module that the GPUs in `arches` need, when the toolkit is in the range `cuda`."""
+
+    name: str
+    versions: str = ""
+    cuda: str = ""
+    arches: Sequence[Sequence[int]] = ((0, 999),)
+    has_kernels: bool = True
+    # For other GPUs: "drop" removes it from a published wheel, and "leave-out" also skips its CMake target.
+    elsewhere: Literal["keep", "drop", "leave-out"] = "keep"
+
+    def serves(self, devices: Iterable[Arch]) -> bool:
+        return any(device.is_among(self.arches) for device in devices)
+
+    def is_needed(self, cuda: str, devices: Iterable[Arch]) -> bool:
+        return version_in(cuda, self.cuda) and self.serves(devices)
 
 
 @dataclass(frozen=True)
@@ -16,14 +38,33 @@ class Recipe:
     """How one version of a package is compiled, and what must come of it."""
 
     title: str
-    compiles: bool = True
+    distribution: str
+    # The folder that Python imports.
+    package: str
     needs_torch: bool = False
     # torch's extension builder takes `a` and rejects `f`. Plain code runs on the whole family anyway.
     arch_suffixes: tuple[str, ...] = ("a",)
+    # Beside those in its own pyproject.toml.
     build_requires: tuple[str, ...] = ("setuptools", "wheel", "ninja")
     env: Mapping[str, str] = field(default_factory=dict)
-    modules: tuple[str, ...] = ()
+    modules: tuple[Module, ...] = ()
     gib_per_job: int = 4
+    jit: bool = False
+    # What its CMake files are configured with, which decides the externals that they ask for.
+    cmake_variables: Mapping[str, str] = field(default_factory=dict)
+    unused_submodules: tuple[str, ...] = ()
+    # Python files of its package that write code for the compiler.
+    generators: tuple[str, ...] = ()
+    # Packages to install beside it.
+    companions: tuple[str, ...] = ()
+    # Its dependencies that are published with device code of their own.
+    brings_prebuilt: tuple[str, ...] = ()
+    # A script in stages/ that compiles `ahead_of_time` into the finished wheel.
+    after_wheel: str | None = None
+    ahead_of_time: tuple[str, ...] = ()
+    # Whether its build imports it, and so needs what it needs at run time.
+    imports_itself: bool = False
+    same_as_runtime: tuple[str, ...] = ()
 
 
 @cache
@@ -36,11 +77,24 @@ def component_table(name: str) -> Row:
 
 
 @cache
+def component_name(name: str) -> str:
+    """What kiln calls the component that has this name on the index."""
+    return next((known for known in known_components() if component_table(known).get("distribution") == name), name)
+
+
+def implied_components(name: str, version: str) -> dict[str, str]:
+    """The components that this one pins, with their versions."""
+    public = Version(version).public
+    return {other: pins[public] for other, pins in component_table(name).get("implies", {}).items() if public in pins}
+
+
+@cache
 def recipe_for(name: str, version: str) -> Recipe:
     """The known recipe, or for any other package that of a plain setuptools project."""
     table = component_table(name)
-    settings: dict[str, Any] = {"title": name}
+    settings: dict[str, Any] = {"title": name, "distribution": name, "package": name.replace("-", "_")}
     for row in (table, *rows_for(version, table.get("recipes", ()))):
         for key in Recipe.__dataclass_fields__.keys() & row.keys():
             settings[key] = tuple(row[key]) if isinstance(row[key], list) else row[key]
+    settings["modules"] = tuple(Module(**row) for row in rows_for(version, settings.get("modules", ())))
     return Recipe(**settings)

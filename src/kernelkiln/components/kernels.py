@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
@@ -22,6 +23,7 @@ class Sentinel:
     kernel: re.Pattern[bytes]
     versions: str
     arches: tuple[int, int]
+    unit: str | None = None
 
     def lives_in(self, path: str) -> bool:
         return ends_in(path, self.library)
@@ -51,6 +53,7 @@ def sentinels() -> tuple[Sentinel, ...]:
             re.compile(row["kernel"].encode()),
             row.get("versions", ""),
             tuple(row.get("arches", (0, 999))),
+            row.get("unit"),
         )
         for package, table in _tables().items()
         for row in table.get("sentinels", ())
@@ -89,3 +92,12 @@ def is_vendors_path(path: str) -> bool:
 
 def jit_packages() -> dict[str, str]:
     return dict(load_table("components/others.toml")["jit"])
+
+
+def files_unused_by(devices: Sequence[Arch]) -> dict[str, list[str]]:
+    """Globs below site-packages, by package. Every package that has such files is a key."""
+    unused: dict[str, list[str]] = {}
+    for row in load_table("components/others.toml")["only_for"]:
+        is_used = any(device.is_among(row["arches"]) for device in devices)
+        unused.setdefault(row["package"], []).extend([] if is_used else [row["files"]])
+    return unused

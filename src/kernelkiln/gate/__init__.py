@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
@@ -13,47 +14,97 @@ from packaging.version import Version
 from kernelkiln import __version__
 from kernelkiln.audit import Policy, Report, audit
 from kernelkiln.audit.inventory import Package
-from kernelkiln.gate.imports import import_error
+from kernelkiln.gate.imports import ahead_of_time_error, import_error
 from kernelkiln.hardware.arch import Arch
-from kernelkiln.records.findings import COMPONENT_MISSING, IMPORT_FAILED, NO_DEVICE_CODE, Finding
+from kernelkiln.records.findings import (
+    COMPONENT_MISSING,
+    IMPORT_FAILED,
+    NO_DEVICE_CODE,
+    UNDECLARED_DEVICE_CODE,
+    Finding,
+)
 from kernelkiln.records.promise import Promise, PromisedComponent
 
 MANIFEST_SCHEMA = 1
+# What a wheel stage writes beside its wheel.
+COMPILE_RECORD = "compiled.json"
 
 _EXTENSION = re.compile(r"([\w/]+)\.(?:abi3|cpython-[\w-]+)\.so")
+_TORCHS_OWN = ("torch", "torchaudio", "torchcodec", "torchvision", "triton")
+_SKIPPED = "look in the log of its wheel stage for why it left its CUDA extension out"
+
+Records = Mapping[str, Mapping[str, Any]]
 
 
-def hold_to(promise: Promise, environment: Path) -> Report:
+def read_records(folder: Path) -> dict[str, dict[str, Any]]:
+    """By component, from a folder that has one below it for each."""
+    return {path.parent.name: json.loads(path.read_text()) for path in folder.glob(f"*/{COMPILE_RECORD}")}
+
+
+def hold_to(promise: Promise, environment: Path, records: Records = {}) -> Report:
     """The audit of the environment, with what is wrong with its components in front."""
-    required = [component.name for component in promise.components]
-    policy = Policy([Arch.parse(arch) for arch in promise.arches], waivers=promise.waivers, required=required)
-    report = audit(f"dir:{environment}", policy)
-    faults = [fault for component in promise.components for fault in _faults(component, report, environment)]
-    return replace(report, subject=promise.cell, findings=[*faults, *report.findings])
+    report = audit(f"dir:{environment}", _policy(promise))
+    faults = []
+    for component in promise.components:
+        ahead_of_time = records.get(component.name, {}).get("ahead_of_time", [])
+        found = list(_absences(component, report, has_kernels=bool(ahead_of_time)))
+        faults += found or _failed_imports(component, report, environment, ahead_of_time)
+    return replace(report, subject=promise.cell, findings=[*faults, *_undeclared(promise, report), *report.findings])
 
 
-def _faults(component: PromisedComponent, report: Report, environment: Path) -> Iterator[Finding]:
-    def fault(rule: str, message: str, remedy: str) -> Finding:
-        return Finding(rule, "error", component.name, None, None, message, remedy)
+def hold_wheel_to(promise: Promise, component: PromisedComponent, wheel: Path) -> list[Finding]:
+    """The errors that show in a wheel by itself. Linking and imports take the image."""
+    report = audit(wheel, _policy(promise))
+    findings = [*_absences(component, report, has_kernels=False), *report.findings]
+    return [finding for finding in findings if finding.severity == "error" and finding.package == component.package]
 
-    package = next((p for p in report.packages if p.name == component.name and p.version), None)
+
+def _policy(promise: Promise) -> Policy:
+    required = [component.package for component in promise.components if not component.jit]
+    return Policy([Arch.parse(arch) for arch in promise.arches], waivers=promise.waivers, required=required)
+
+
+def _installed(component: PromisedComponent, report: Report) -> Package | None:
+    return next((p for p in report.packages if p.name == component.package and p.version), None)
+
+
+def _fault(component: PromisedComponent, rule: str, message: str, remedy: str) -> Finding:
+    return Finding(rule, "error", component.package, None, None, message, remedy)
+
+
+def _absences(component: PromisedComponent, report: Report, *, has_kernels: bool) -> Iterator[Finding]:
+    """`has_kernels` is for a component that could do without, and was told to compile some."""
+    package = _installed(component, report)
     if package is None:
-        yield fault(COMPONENT_MISSING, "the component is not installed", "check that its wheel has this name")
+        yield _fault(component, COMPONENT_MISSING, "the component is not installed", "check its wheel's name")
         return
     promised, installed = Version(component.version), Version(str(package.version))
     if promised not in (installed, Version(installed.public)):
         message = f"version {installed} is installed, and the matrix says {promised}"
-        yield fault(COMPONENT_MISSING, message, "make the two agree")
-    skipped = "look in the log of its wheel stage for why it left its CUDA extension out"
-    if not package.has_kernels:
-        yield fault(NO_DEVICE_CODE, "the component holds no CUDA kernels", skipped)
+        yield _fault(component, COMPONENT_MISSING, message, "make the two agree")
+    may_have_none = not has_kernels and (component.jit or component.package in report.compiled_at_run_time)
+    if not package.has_kernels and (component.modules or not may_have_none):
+        remedy = f"{_SKIPPED}. If it compiles them at run time, set `jit: true`"
+        yield _fault(component, NO_DEVICE_CODE, "the component holds no CUDA kernels", remedy)
         return
+    for device, coverage in report.coverage.get(package, {}).items() if has_kernels else ():
+        if coverage.status == "unused":
+            yield _fault(component, NO_DEVICE_CODE, f"nothing compiled ahead of time runs on {device}", _SKIPPED)
     with_kernels = _modules_with_kernels(package)
-    for module in component.modules or with_kernels or [component.name.replace("-", "_")]:
-        if component.modules and module not in with_kernels:
-            yield fault(NO_DEVICE_CODE, f"the module {module} is absent, or holds no CUDA kernels", skipped)
-        elif error := import_error(environment, module):
-            yield fault(IMPORT_FAILED, f"`import {module}` fails: {error}", "compile it against this image's packages")
+    for module in component.modules:
+        if module not in with_kernels:
+            message = f"the module {module} is absent, or holds no CUDA kernels"
+            yield _fault(component, NO_DEVICE_CODE, message, _SKIPPED)
+
+
+def _failed_imports(
+    component: PromisedComponent, report: Report, environment: Path, ahead_of_time: list[str]
+) -> Iterator[Finding]:
+    package = _installed(component, report)
+    modules = component.modules or (package and _modules_with_kernels(package)) or [component.name.replace("-", "_")]
+    remedy = "compile it against this image's packages"
+    if (error := import_error(environment, [*modules, *component.host_modules])) or (ahead_of_time and (error := ahead_of_time_error(environment, ahead_of_time))):
+        yield _fault(component, IMPORT_FAILED, error, remedy)
 
 
 def _modules_with_kernels(package: Package) -> list[str]:
@@ -61,13 +112,32 @@ def _modules_with_kernels(package: Package) -> list[str]:
     return [match[1].replace("/", ".") for name in names if (match := _EXTENSION.fullmatch(name))]
 
 
+def _is_vendors(package: Package) -> bool:
+    return package.is_vendors or package.name in _TORCHS_OWN
+
+
+def _undeclared(promise: Promise, report: Report) -> Iterator[Finding]:
+    declared = {component.package for component in promise.components}.union(promise.prebuilt_packages)
+    for package in report.coverage:
+        if package.name not in declared and not _is_vendors(package):
+            file = next(library.file for library in package.libraries if library.binary.has_kernels)
+            message = "it holds device code that is not compiled here, not the vendor's, and not declared prebuilt"
+            remedy = "list it under the release's `components` to compile it, or under `prebuilt_packages` to accept it"
+            yield Finding(UNDECLARED_DEVICE_CODE, "error", package.name, file, None, message, remedy)
+
+
 def manifest(
-    promise: Promise, report: Report, origins: Mapping[str, str], bases: Mapping[str, Mapping[str, str | None]]
+    promise: Promise,
+    report: Report,
+    origins: Mapping[str, str],
+    bases: Mapping[str, Mapping[str, str | None]],
+    records: Records = {},
 ) -> dict[str, Any]:
     """What was promised, joined to what was found."""
-    components = {component.name: _provenance(component, origins) for component in promise.components}
+    components = {c.package: _provenance(c, origins) | dict(records.get(c.name, {})) for c in promise.components}
     accounted = {package.name: _origin_of(package, components) for package in report.coverage}
-    accounted |= {name: "compiled at run time" for name in report.compiled_at_run_time if name not in accounted}
+    at_run_time = [*report.compiled_at_run_time, *(c.package for c in promise.components if c.jit)]
+    accounted |= {name: "compiled at run time" for name in at_run_time if name not in accounted}
     return {
         "schema": MANIFEST_SCHEMA,
         "status": "audited",
@@ -84,12 +154,13 @@ def _provenance(component: PromisedComponent, origins: Mapping[str, str]) -> dic
     origin = origins.get(component.name, "source")
     source: dict[str, Any] = {"wheel_sha256": component.wheel_sha256}
     if origin == "source":
-        source = {"path": component.path} if component.path else {"sdist_sha256": component.sdist_sha256}
-    return {"name": component.name, "version": component.version, "origin": origin, **source}
+        named = {"path": component.path, "git": component.git, "sdist_sha256": component.sdist_sha256}
+        source = {key: value for key, value in named.items() if value}
+    patches = {"patches": component.patches} if component.patches else {}
+    return {"name": component.name, "version": component.version, "origin": origin, **source, **patches}
 
 
 def _origin_of(package: Package, components: Mapping[str, Mapping[str, Any]]) -> str:
     if package.name in components:
         return "compiled here" if components[package.name]["origin"] == "source" else "prebuilt"
-    is_torchs = package.name in ("torch", "torchaudio", "torchvision", "triton")
-    return "vendor" if package.is_vendors or is_torchs else "prebuilt"
+    return "vendor" if _is_vendors(package) else "prebuilt"

@@ -3,21 +3,44 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 _TIMEOUT_SECONDS = 600
-_PROGRAM = """
+# Each prints what it is about to load, so that the last one printed is the one that failed.
+_IMPORT = """
 import importlib, importlib.util, sys
 if importlib.util.find_spec("torch"):
     import torch
-importlib.import_module(sys.argv[1])
+for name in sys.argv[1:]:
+    print("\\nkiln: `import %s`" % name, flush=True)
+    importlib.import_module(name)
+"""
+_LOAD_AHEAD_OF_TIME = """
+import sys
+print("kiln: `import flashinfer`", flush=True)
+from flashinfer.jit.core import JitSpec
+for name in sys.argv[1:]:
+    print("\\nkiln: loading %s from where FlashInfer looks for it" % name, flush=True)
+    spec = JitSpec(name, [], None, None, None, None)
+    assert spec.is_aot, "there is no %s" % spec.aot_path
+    spec.build_and_load()
 """
 
 
-def import_error(environment: Path, module: str) -> str | None:
-    """Why the import fails, or None when it works."""
+def import_error(environment: Path, modules: Sequence[str]) -> str | None:
+    """Which import fails first and why, or None when all of them work."""
+    return _failure(environment, _IMPORT, modules)
+
+
+def ahead_of_time_error(environment: Path, modules: Sequence[str]) -> str | None:
+    return _failure(environment, _LOAD_AHEAD_OF_TIME, modules)
+
+
+def _failure(environment: Path, program: str, names: Sequence[str]) -> str | None:
     with tempfile.TemporaryDirectory(prefix="kiln-gate-") as folder:
         # Extensions that link the driver load against the toolkit's stub, which has its symbols and no more.
         stub = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "lib64/stubs/libcuda.so")
@@ -26,8 +49,8 @@ def import_error(environment: Path, module: str) -> str | None:
         search_path = ":".join(filter(None, (os.environ.get("LD_LIBRARY_PATH"), folder)))
         try:
             result = subprocess.run(
-                [environment.absolute() / "bin/python", "-I", "-c", _PROGRAM, module],
-                env={**os.environ, "LD_LIBRARY_PATH": search_path},
+                [environment.absolute() / "bin/python", "-I", "-c", program, *names],
+                env={**os.environ, "LD_LIBRARY_PATH": search_path, "FLASHINFER_WORKSPACE_BASE": folder},
                 cwd=folder,
                 capture_output=True,
                 text=True,
@@ -35,11 +58,13 @@ def import_error(environment: Path, module: str) -> str | None:
                 timeout=_TIMEOUT_SECONDS,
             )
         except subprocess.TimeoutExpired:
-            return f"it had not finished after {_TIMEOUT_SECONDS} s"
+            return f"loading {', '.join(names)} had not finished after {_TIMEOUT_SECONDS} s"
         except OSError as error:
             return f"the environment's Python does not start: {error.strerror}"
+    if not result.returncode:
+        return None
+    what = ["`import torch`", *re.findall(r"^kiln: (.*)", result.stdout, re.MULTILINE)][-1]
     if result.returncode < 0:
-        return f"Python was killed by signal {-result.returncode}"
-    return (
-        (result.stderr.strip().rpartition("\n")[2] or f"exit code {result.returncode}") if result.returncode else None
-    )
+        return f"{what} fails: Python was killed by signal {-result.returncode}"
+    reason = result.stderr.strip().rpartition("\n")[2]
+    return f"{what} fails: {reason or f'exit code {result.returncode}'}"

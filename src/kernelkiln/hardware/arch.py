@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -40,6 +40,10 @@ class Arch(NamedTuple):
     @property
     def dotted(self) -> str:
         return f"{self.major}.{self.number % 10}{self.suffix}"
+
+    def is_among(self, ranges: Iterable[Sequence[int]]) -> bool:
+        """Each range is its first number and its last."""
+        return any(first <= self.number <= last for first, last in ranges)
 
     def __str__(self) -> str:
         return f"sm_{self.number}{self.suffix}"

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelkiln.errors import HostError
-
-_CPUS = {"amd64": "x86_64", "arm64": "aarch64"}
+from kernelkiln.hardware.cpus import CPUS
 
 
 @dataclass(frozen=True)
@@ -24,12 +23,19 @@ class Engine:
     context: str
     # Whether it runs on this machine's own kernel and disks.
     is_local: bool
+    # Only with that store can the engine's own builder export a cache.
+    has_containerd_store: bool = False
 
 
 def docker(*arguments: str, timeout: float | None = 120) -> subprocess.CompletedProcess[str]:
     try:
         return subprocess.run(
-            ["docker", *arguments], stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=timeout
+            ["docker", *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=timeout,
         )
     except FileNotFoundError:
         raise HostError("Docker is not installed", "install Docker Engine 20.10 or later") from None
@@ -52,12 +58,13 @@ def find_engine() -> Engine:
     return Engine(
         id=info["ID"],
         version=info["ServerVersion"],
-        cpu=_CPUS.get(info["Architecture"], info["Architecture"]),
+        cpu=CPUS.get(info["Architecture"], info["Architecture"]),
         cores=info["NCPU"],
         memory=info["MemTotal"],
         root=info["DockerRootDir"],
         context=docker("context", "show").stdout.strip() or "default",
         is_local=(info["Name"], info["KernelVersion"]) == (os.uname().nodename, os.uname().release),
+        has_containerd_store="io.containerd.snapshotter" in str(info.get("DriverStatus")),
     )
 
 

@@ -27,12 +27,19 @@ def changed_packages(old: Lock, new: Lock) -> list[Change]:
         for role, base in new.bases.items()
         if role not in old.bases or old.bases[role].pinned != base.pinned
     ]
+    was = {(owner, pin.name): pin.revision for owner, source in old.sources.items() for pin in source.repositories}
+    changes += [
+        Change(pin.name, was.get((owner, pin.name)), pin.revision)
+        for owner, source in new.sources.items()
+        for pin in source.repositories
+        if was.get((owner, pin.name)) != pin.revision
+    ]
     for environment in new.environments:
         before, after = _packages(old, environment), _packages(new, environment)
         for name in sorted(before.keys() | after.keys()):
-            was, now = before.get(name), after.get(name)
-            if was != now:
-                changes.append(Change(name, was.version if was else None, now.version if now else None))
+            then, now = before.get(name), after.get(name)
+            if then != now:
+                changes.append(Change(name, then.version if then else None, now.version if now else None))
     return list(dict.fromkeys(changes))
 
 
@@ -58,9 +65,9 @@ def _compile_inputs(lock: Lock, component: Component) -> object:
         needs.BUILD_TORCH,
         needs.build_environment(component),
     )
-    source = _packages(lock, needs.RUNTIME).get(component.name)
+    source = lock.sources.get(component.name)
     return (
         lock.bases["build"].pinned if "build" in lock.bases else None,
         [_packages(lock, environment) for environment in environments],
-        source.sdist_sha256 if source and not component.path else None,
+        source and (source.sdist_sha256, [pin.commit or pin.ref for pin in source.repositories]),
     )

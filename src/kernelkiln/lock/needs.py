@@ -6,17 +6,13 @@ Build and run time are resolved apart, so that a new package in the image recomp
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Mapping
 
-import tomli
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.version import Version
 
-from kernelkiln.errors import InputError
-from kernelkiln.files import read_text
 from kernelkiln.matrix import Component, Release
 from kernelkiln.matrix.extend import requirement_name
-from kernelkiln.records.lock import Request
+from kernelkiln.records.lock import Environment, Request, Source
 
 INSTALLERS = "installers"
 BUILD_PYTHON = "build-python"
@@ -27,10 +23,8 @@ RUNTIME_TOOLKIT = "runtime-toolkit"
 RUNTIME = "runtime"
 COMPILE_PREFIX = "compile-"
 
-_MAX_PYPROJECT_BYTES = 1 << 20
-
 # They run on the base's own Python, and are tools of the factory, so the release's date does not bind them.
-_INSTALLERS = Request(manager="python", python="3.10", requirements=("py-rattler>=0.28,<0.29", "uv>=0.13"))
+_INSTALLERS = Request(manager="python", python="3.10", requirements=("py-rattler>=0.28,<0.29", "uv>=0.13", "wheel"))
 
 _COMPILER = (
     "cuda-cccl",
@@ -45,69 +39,71 @@ _COMPILER = (
 _JIT_LIBRARIES = ("cuda-nvrtc-dev", "libcublas-dev", "libcurand-dev")
 # What torch's own headers include.
 _TORCH_LIBRARIES = (*_JIT_LIBRARIES, "cuda-nvtx-dev", "cuda-profiler-api", "libcusolver-dev", "libcusparse-dev")
+# Some packages bring an nvcc from the index. Left free, its parts come from newer toolkits than torch's headers do.
+_COMPILER_WHEELS = ("nvidia-cuda-cccl", "nvidia-cuda-crt", "nvidia-cuda-nvcc", "nvidia-nvvm")
+_FIRST_WITH_COMPILER_WHEELS = 13
 
 
 def build_environment(component: Component) -> str:
     return COMPILE_PREFIX + component.name
 
 
-def requests_for(release: Release, folder: Path) -> dict[str, Request]:
+def shared_requests(release: Release, sources: Mapping[str, Source]) -> dict[str, Request]:
+    """All but the components' own build environments."""
     as_of = release.as_of.isoformat() if release.as_of else None
-    indexes = hashlib.sha256(" ".join(release.indexes).encode()).hexdigest() if release.indexes else None
 
     def conda(*specs: str) -> Request:
         return Request(manager="conda", requirements=tuple(sorted(specs)), as_of=as_of)
 
-    def python(*requirements: str) -> Request:
-        return Request(
-            manager="python",
-            requirements=tuple(sorted(set(requirements))),
-            python=release.python,
-            overrides=tuple(sorted(release.overrides)),
-            as_of=as_of,
-            indexes_sha256=indexes,
-        )
-
-    torch = [f"torch=={release.torch}"] if release.torch else []
     interpreter = f"python {release.python}.*"
     compiler = (f"cuda-version {release.cuda}.*", *_COMPILER)
-    requests = {
+    toolkits = {
+        BUILD_TOOLKIT: conda(*compiler, *(_TORCH_LIBRARIES if release.torch else ())),
+        RUNTIME_TOOLKIT: conda(*compiler, *(_JIT_LIBRARIES if release.torch else ())),
+    }
+    runtime = [text for c in release.components for text in _runtime_needs(c, sources.get(c.name))]
+    return {
         INSTALLERS: _INSTALLERS,
         BUILD_PYTHON: conda(interpreter, "pip"),
-        BUILD_TOOLKIT: conda(*compiler, *(_TORCH_LIBRARIES if torch else ())),
-        BUILD_TORCH: python(*torch),
+        BUILD_TORCH: _python(release),
         RUNTIME_PYTHON: conda(interpreter),
-        RUNTIME_TOOLKIT: conda(*compiler, *(_JIT_LIBRARIES if torch else ())),
+        **({} if release.base_has_toolkit else toolkits),
+        RUNTIME: _python(release, *release.packages, *runtime),
     }
-    runtime = [*torch, *release.packages]
+
+
+def compile_requests(release: Release, sources: Mapping[str, Source], runtime: Environment) -> dict[str, Request]:
+    requests = {}
     for component in release.components:
-        declared_build, declared_runtime = _declared_needs(component, folder)
-        runtime += [f"{component.name}=={component.version}"] if declared_runtime is None else declared_runtime
-        if component.can_compile:
-            needs = [*(declared_build or component.recipe.build_requires), *component.build_requires]
+        if source := sources.get(component.name):
+            recipe = component.recipe
+            needs = [*source.build_requires, *recipe.build_requires, *component.build_requires]
+            needs += _runtime_needs(component, source) if recipe.imports_itself else ()
+            needs += [f"{p.name}=={p.version}" for p in map(runtime.package, recipe.same_as_runtime) if p]
             # An extension must be built against the image's torch, whichever one its own files ask for.
             needs = [text for text in needs if requirement_name(text) != "torch"]
-            requests[build_environment(component)] = python(*torch, *needs)
-    return requests | {RUNTIME: python(*runtime)}
+            requests[build_environment(component)] = _python(release, *needs)
+    return requests
 
 
-def _declared_needs(component: Component, folder: Path) -> tuple[list[str] | None, list[str] | None]:
-    """A local project's build and run-time requirements. None where its pyproject.toml does not list them."""
-    if component.path is None or not (path := folder / component.path / "pyproject.toml").is_file():
-        return None, None
-    try:
-        pyproject = tomli.loads(read_text(path, _MAX_PYPROJECT_BYTES))
-        build = _normalised(pyproject.get("build-system", {}).get("requires", ())) or None
-        project = pyproject.get("project")
-        if project is None or "dependencies" in project.get("dynamic", ()):
-            return build, None
-        return build, _normalised(project.get("dependencies", ()))
-    except (tomli.TOMLDecodeError, InvalidRequirement, AttributeError, TypeError) as error:
-        raise InputError(f"cannot be read: {error}", "fix the file", str(path)) from None
+def _runtime_needs(component: Component, source: Source | None) -> list[str]:
+    public = Version(component.version).public
+    companions = [text.format(public_version=public) for text in component.recipe.companions]
+    if source and source.requires is not None:
+        return [*source.requires, *companions]
+    return [f"{component.distribution}=={public if component.is_fork else component.version}", *companions]
 
 
-def _normalised(requirements: Iterable[str]) -> list[str]:
-    parsed = [Requirement(text) for text in requirements]
-    if direct := next((requirement for requirement in parsed if requirement.url), None):
-        raise InvalidRequirement(f"`{direct.name}` is required by URL, which a lock cannot hold")
-    return list(map(str, parsed))
+def _python(release: Release, *requirements: str) -> Request:
+    torch = [f"torch=={release.torch}"] if release.torch else []
+    has_compiler_wheels = Version(str(release.cuda)).major >= _FIRST_WITH_COMPILER_WHEELS
+    free = [name for name in _COMPILER_WHEELS if name not in map(requirement_name, release.overrides)]
+    return Request(
+        manager="python",
+        requirements=tuple(sorted({*torch, *requirements})),
+        python=release.python,
+        overrides=tuple(sorted(release.overrides)),
+        constraints=tuple(f"{name}=={release.cuda}.*" for name in free if has_compiler_wheels),
+        as_of=release.as_of.isoformat() if release.as_of else None,
+        indexes_sha256=hashlib.sha256(" ".join(release.indexes).encode()).hexdigest() if release.indexes else None,
+    )

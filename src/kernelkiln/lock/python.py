@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import os
 import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -24,49 +26,85 @@ _KEPT_UV_VARIABLES = ("UV_CACHE_DIR", "UV_HTTP_", "UV_INDEX_", "UV_KEYRING_PROVI
 _SIGNS_OF_NO_NETWORK = ("Failed to fetch", "error sending request", "Failed to download", "could not be queried")
 
 
+@dataclass(frozen=True)
+class Published:
+    """A version's files on the index. Each is a sha256 and a URL, and the wheels are those that fit."""
+
+    sdist: tuple[str, str] | None
+    wheels: dict[str, str]
+
+
 class PythonResolver:
     def __init__(self, network: NetworkSettings, indexes: Sequence[str], cpu: str) -> None:
         self.network = network
         self.indexes = indexes
         self.cpu = cpu
+        # What a version requires, where uv could only learn it by compiling the package.
+        self.requirements_of: dict[tuple[str, str], Sequence[str]] = {}
 
     def resolve(
         self,
         request: Request,
         cutoff: datetime | None,
         *,
-        later_cutoffs: Mapping[str, datetime],
+        later_cutoffs: Mapping[str, datetime] = {},
         prefer: Iterable[Package] = (),
+        replace: Mapping[str, str] = {},
     ) -> list[Package]:
-        """Nothing uploaded after `cutoff` is taken, but for the packages that have a later one."""
+        """Nothing uploaded after `cutoff` is taken, but for the packages that have a later one.
+
+        `replace` names packages to leave out, each with the requirement that takes its place.
+        """
         options = ["--exclude-newer", cutoff.isoformat()] if cutoff else []
         for name, until in later_cutoffs.items() if cutoff else ():
             options += ["--exclude-newer-package", f"{name}={until.isoformat()}"]
-        return self._compile(request, options, prefer)
+        request = request.model_copy(update={"requirements": (*request.requirements, *replace.values())})
+        settings = f"exclude-dependencies = {json.dumps(list(replace))}\n" + _metadata(self.requirements_of)
+        return list(map(_package, self._compile(request, options, settings, prefer)))
 
-    def confirm_available(self, packages: Iterable[Package], python: str) -> None:
-        """Ask the index, past every cache, for exactly these packages."""
-        pins = tuple(sorted(f"{package.name}=={package.version}" for package in packages))
+    def locate(self, versions: Mapping[str, str], python: str, *, patient: bool = True) -> dict[str, Published]:
+        """Ask the index, past every cache, for exactly these versions of these packages."""
+        pins = tuple(sorted(f"{name}=={version}" for name, version in versions.items()))
         request = Request(manager="python", requirements=pins, python=python)
-        self._compile(request, ["--no-deps", "--refresh"], (), {"UV_HTTP_TIMEOUT": "15", "UV_HTTP_RETRIES": "2"})
+        env = {} if patient else {"UV_HTTP_TIMEOUT": "15", "UV_HTTP_RETRIES": "2"}
+        settings = _metadata(dict.fromkeys(versions.items(), ()))
+        return {
+            entry["name"]: Published(
+                _located(entry["sdist"]) if "sdist" in entry else None, dict(map(_located, entry.get("wheels", ())))
+            )
+            for entry in self._compile(request, ["--no-deps", "--refresh"], settings, (), env)
+        }
+
+    def published(self, name: str, version: str, python: str) -> Published | None:
+        try:
+            return self.locate({name: version}, python)[name]
+        except InputError:
+            return None
 
     def _compile(
-        self, request: Request, options: list[str], prefer: Iterable[Package], env: Mapping[str, str] = {}
-    ) -> list[Package]:
+        self,
+        request: Request,
+        options: list[str],
+        settings: str,
+        prefer: Iterable[Package],
+        env: Mapping[str, str] = {},
+    ) -> list[dict[str, Any]]:
         if not request.requirements:
             return []
         with tempfile.TemporaryDirectory(prefix="kiln-lock-") as name:
             folder = Path(name)
+            # An override replaces our own requirements too. As constraints, they still hold.
+            constraints = (*request.constraints, *(request.requirements if request.overrides else ()))
+            for option, lines in (("constraints", constraints), ("overrides", request.overrides)):
+                (folder / f"{option}.in").write_text("\n".join(lines))
+                options = [*options, f"--{option}", f"{option}.in"] if lines else options
             (folder / "requirements.in").write_text("\n".join(request.requirements))
-            if request.overrides:
-                (folder / "overrides.in").write_text("\n".join(request.overrides))
-                # An override replaces our own requirements too. As constraints, they still hold.
-                options = [*options, "--overrides", "overrides.in", "--constraints", "requirements.in"]
+            (folder / "uv.toml").write_text(settings)
             # uv keeps the versions that it finds in its output file, where they still fit.
             (folder / "pylock.toml").write_text(_preferences(prefer))
             command = [
                 *(find_uv_bin(), "pip", "compile", "requirements.in", "--output-file", "pylock.toml"),
-                *("--quiet", "--no-config", "--color", "never", "--no-python-downloads", "--system-certs"),
+                *("--quiet", "--config-file", "uv.toml", "--color", "never", "--no-python-downloads", "--system-certs"),
                 *("--python-version", str(request.python), "--index-strategy", "unsafe-first-match"),
                 *("--python-platform", f"{self.cpu}-manylinux_{GLIBC.replace('.', '_')}", *options),
             ]
@@ -75,8 +113,7 @@ class PythonResolver:
             )
             if result.returncode:
                 raise _explain(without_credentials(result.stderr.strip()))
-            locked = tomli.loads((folder / "pylock.toml").read_text())
-        return [_package(entry) for entry in locked.get("packages", ())]
+            return list(tomli.loads((folder / "pylock.toml").read_text()).get("packages", ()))
 
     def _environment(self) -> dict[str, str]:
         """This machine's, less whatever would make the lock differ from one machine to the next."""
@@ -92,6 +129,17 @@ class PythonResolver:
             "SSL_CERT_FILE": self.network.ca_bundle,
         }
         return env | {name: str(value) for name, value in settings.items() if value}
+
+
+def _metadata(requirements: Mapping[tuple[str, str], Sequence[str]]) -> str:
+    return "".join(
+        f'[[dependency-metadata]]\nname = "{name}"\nversion = "{version}"\nrequires-dist = {json.dumps(list(needs))}\n'
+        for (name, version), needs in requirements.items()
+    )
+
+
+def _located(file: dict[str, Any]) -> tuple[str, str]:
+    return file.get("hashes", {}).get("sha256", ""), file.get("url", "")
 
 
 def _preferences(packages: Iterable[Package]) -> str:

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from kernelkiln.errors import InputError
 from kernelkiln.files import read_text
-from kernelkiln.lock.needs import requests_for
+from kernelkiln.lock import needs
+from kernelkiln.lock.sources import fingerprint
 from kernelkiln.matrix import Cell, Matrix, Release
 from kernelkiln.records.lock import Lock, Request
 
@@ -40,7 +41,17 @@ def why_stale(matrix: Matrix, cell: Cell, lock: Lock | None) -> str | None:
         for role, image in base_images(cell.release).items()
         if role not in lock.bases or lock.bases[role].image != image
     ]
-    for name, request in requests_for(cell.release, matrix.folder).items():
+    compiled = {component.name: component for component in cell.release.components if component.can_compile}
+    sources = {name: source for name, source in lock.sources.items() if name in compiled}
+    changes += [
+        f"the source of {name} {'has changed' if name in sources else 'is new'}"
+        for name, component in compiled.items()
+        if name not in sources or sources[name].fingerprint != fingerprint(component, matrix.folder)
+    ]
+    requests = needs.shared_requests(cell.release, sources)
+    if runtime := lock.environments.get(needs.RUNTIME):
+        requests |= needs.compile_requests(cell.release, sources, runtime)
+    for name, request in requests.items():
         if name not in lock.environments:
             changes.append(f"the environment `{name}` is new")
         else:
@@ -57,7 +68,11 @@ def current_lock(matrix: Matrix, cell: Cell) -> Lock:
 
 def _differences(old: Request, new: Request) -> list[str]:
     changes = []
-    for noun, before, after in (("", old.requirements, new.requirements), ("override ", old.overrides, new.overrides)):
+    for noun, before, after in (
+        ("", old.requirements, new.requirements),
+        ("override ", old.overrides, new.overrides),
+        ("constraint ", old.constraints, new.constraints),
+    ):
         changes += [f"{noun}`{text}` was added" for text in after if text not in before]
         changes += [f"{noun}`{text}` was removed" for text in before if text not in after]
     if old.python != new.python:

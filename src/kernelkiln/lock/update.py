@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 
@@ -11,13 +12,14 @@ from kernelkiln.errors import InputError, KilnError, Problem
 from kernelkiln.host.network import NetworkSettings
 from kernelkiln.lock import needs
 from kernelkiln.lock.conda import CondaResolver
+from kernelkiln.lock.cuda_major import of_another_major, replacements
 from kernelkiln.lock.python import PythonResolver
+from kernelkiln.lock.sources import SourceResolver
 from kernelkiln.lock.store import base_images
-from kernelkiln.matrix import Cell, Matrix
-from kernelkiln.matrix.extend import requirement_name
+from kernelkiln.matrix import Cell, Matrix, Release
 from kernelkiln.oci.reference import Reference
 from kernelkiln.oci.registry import Registry
-from kernelkiln.records.lock import Base, Environment, Lock, Package, Request, Upgrade
+from kernelkiln.records.lock import Base, Environment, Lock, Package, Request, Source, Upgrade
 
 # What `--upgrade` calls the base images.
 BASE_NAMES = {"build-base": "build", "runtime-base": "runtime"}
@@ -41,23 +43,38 @@ def update_lock(
     """Resolve the cell's release for its CPU. `upgrade` names packages to move past the release's date."""
     release = cell.release
     for name in upgrade:
-        if release.component(name) or name == "torch":
+        if name == "torch" or ((component := release.component(name)) and not component.ref):
             message = f"`{name}` is pinned by release {release.name}, so a lock cannot move it"
             raise InputError(message, "change its version in the matrix", str(matrix.path))
     now = datetime.now(timezone.utc).replace(microsecond=0)
     upgrades = dict(old.upgrades) if old else {}
-    for name in set(upgrade) - BASE_NAMES.keys():
+    for name in set(upgrade) - BASE_NAMES.keys() - {component.name for component in release.components}:
         was_everywhere = name in upgrades and not upgrades[name].runtime_only
         upgrades[name] = Upgrade(until=now, runtime_only=runtime_only and not was_everywhere)
 
     resolver = _Resolver(cell, network, upgrades)
-    environments = {}
-    for name, request in needs.requests_for(release, matrix.folder).items():
-        moving = () if runtime_only and not _is_runtime(name) else upgrade
-        try:
+    reader = SourceResolver(resolver.python, release.python, network, matrix.folder)
+    sources: dict[str, Source] = {}
+    environments: dict[str, Environment] = {}
+
+    def refresh(requests: dict[str, Request]) -> None:
+        for name, request in requests.items():
+            moving = () if runtime_only and not _is_runtime(name) else upgrade
             environments[name] = resolver.refresh(name, request, old.environments.get(name) if old else None, moving)
-        except InputError as error:
-            raise InputError(f"release {release.name}: {error.message}", error.remedy, str(matrix.path)) from None
+
+    try:
+        for component in release.components:
+            if component.can_compile:
+                known = old.sources.get(component.name) if old else None
+                source = sources[component.name] = reader.refresh(component, known, moving=component.name in upgrade)
+                if source.requires is not None:
+                    resolver.python.requirements_of[component.distribution, component.version] = source.requires
+        refresh(needs.shared_requests(release, sources))
+        resolver.in_torch_layer = {package.name for package in environments[needs.BUILD_TORCH].packages}
+        refresh(needs.compile_requests(release, sources, environments[needs.RUNTIME]))
+    except InputError as error:
+        place = error.place or str(matrix.path)
+        raise InputError(f"release {release.name}: {error.message}", error.remedy, place) from None
 
     if old and environments == old.environments:
         upgrades = dict(old.upgrades)
@@ -68,10 +85,11 @@ def update_lock(
         cpu=cell.target.cpu,
         bases=_bases(cell, old, {BASE_NAMES[name] for name in upgrade if name in BASE_NAMES}),
         upgrades={name: upgrades[name] for name in sorted(upgrades) if name in locked},
+        sources=sources,
         environments=environments,
     )
     _require_component_files(matrix, cell, lock)
-    return Relocked(lock, tuple(_warnings(cell, lock)))
+    return Relocked(lock, (*reader.warnings, *_warnings(cell, lock)))
 
 
 def _is_runtime(environment: str) -> bool:
@@ -81,6 +99,8 @@ def _is_runtime(environment: str) -> bool:
 class _Resolver:
     def __init__(self, cell: Cell, network: NetworkSettings, upgrades: dict[str, Upgrade]) -> None:
         self.upgrades = upgrades
+        self.release = cell.release
+        self.in_torch_layer: set[str] = set()
         self.python = PythonResolver(network, cell.release.indexes, cell.target.cpu)
         self.conda = CondaResolver(network, cell.target.cpu)
 
@@ -98,17 +118,29 @@ class _Resolver:
         prefer = [package for package in old.packages if package.name not in moving] if old and same_day else []
         resolver = self.conda if request.manager == "conda" else self.python
         packages = resolver.resolve(request, cutoff, later_cutoffs=later_cutoffs, prefer=prefer)
-        return Environment(request=request, packages=tuple(_own_share(name, request, packages)))
+        if request.manager == "python" and (swaps := replacements(packages, _cuda_major(self.release))):
+            prefer = [package for package in packages if package.name not in swaps]
+            # With no such build to take its place, the other major's stays, and draws a warning.
+            with suppress(InputError):
+                packages = self.python.resolve(
+                    request, cutoff, later_cutoffs=later_cutoffs, prefer=prefer, replace=swaps
+                )
+        return Environment(request=request, packages=tuple(self._own_share(name, packages)))
+
+    def _own_share(self, name: str, packages: Sequence[Package]) -> list[Package]:
+        """torch's gigabytes are one layer that all components build on. Each adds only its small packages."""
+        if name == needs.BUILD_TORCH:
+            return [package for package in packages if ships_with_torch(package.name)]
+        if name.startswith(needs.COMPILE_PREFIX):
+            itself = self.release.component(name.removeprefix(needs.COMPILE_PREFIX))
+            return [
+                p for p in packages if p.name not in self.in_torch_layer and self.release.component(p.name) != itself
+            ]
+        return list(packages)
 
 
-def _own_share(name: str, request: Request, packages: Sequence[Package]) -> list[Package]:
-    """torch's gigabytes are one layer that all components build on. Each adds only its small packages."""
-    if name == needs.BUILD_TORCH:
-        return [package for package in packages if ships_with_torch(package.name)]
-    if name.startswith(needs.COMPILE_PREFIX):
-        asked_for = set(map(requirement_name, request.requirements)) - {"torch"}
-        return [p for p in packages if not ships_with_torch(p.name) or p.name in asked_for]
-    return list(packages)
+def _cuda_major(release: Release) -> str:
+    return str(release.cuda).partition(".")[0]
 
 
 def _end_of(day: str) -> datetime:
@@ -140,15 +172,9 @@ def _digest_of(image: str) -> str:
 
 def _require_component_files(matrix: Matrix, cell: Cell, lock: Lock) -> None:
     for component in cell.release.components:
-        package = lock.environments[needs.RUNTIME].package(component.name)
-        if component.path or package is None:
-            continue
-        title = f"{component.name} {component.version}"
-        if component.can_compile and not package.sdist_sha256:
-            remedy = "give its source as a `path`, or set `prebuilt: true`"
-            raise InputError(f"the index has no source archive of {title}", remedy, str(matrix.path))
-        if component.prebuilt and not package.sha256:
-            message = f"{title} has no wheel for Python {cell.release.python} on {cell.target.cpu}"
+        package = lock.environments[needs.RUNTIME].package(component.distribution)
+        if component.prebuilt and not (package and package.sha256):
+            message = f"{component.name} {component.version} has no wheel for Python {cell.release.python} on {cell.target.cpu}"
             raise InputError(message, "remove `prebuilt`", str(matrix.path))
 
 
@@ -158,6 +184,14 @@ def _warnings(cell: Cell, lock: Lock) -> list[Problem]:
         for image, remedy in {base.image: base.unresolved for base in lock.bases.values()}.items()
         if remedy
     ]
+    for owner, source in lock.sources.items():
+        for pin in source.externals:
+            if pin.unresolved:
+                message = f"the commit of {pin.name} {pin.ref}, for {owner}, is locked as unresolved"
+                warnings.append(Problem(f"{message}: its repository did not answer", pin.unresolved, None, "warning"))
+    for package in of_another_major(lock.environments[needs.RUNTIME].packages, _cuda_major(cell.release)):
+        message = f"{package.name} is built for another CUDA major than the release's {cell.release.cuda}"
+        warnings.append(Problem(message, "find what asks for it, and choose its other build", None, "warning"))
     for package in lock.environments[needs.RUNTIME].packages:
         if not package.sha256 and not cell.release.component(package.name):
             message = f"{package.name} {package.version} has no wheel, so it is built with unpinned tools"

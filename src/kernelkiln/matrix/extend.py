@@ -9,14 +9,17 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from kernelkiln.components import component_name
 from kernelkiln.errors import choose_from
 from kernelkiln.matrix.document import Document, Key
 from kernelkiln.matrix.schema import ComponentSection, ReleaseSection
 
 MAX_EXTENDS = 32
 
-_SHORT_FORMS = ("vllm", "lmcache", "vllm_ascend")
+_SHORT_FORMS = ("vllm", "lmcache", "flashinfer", "vllm_ascend")
 _MERGED_BY_PACKAGE = ("packages", "overrides")
+# A release that gives one of these drops the other, which it would have inherited.
+_ALTERNATIVES = ({"git", "path"}, {"commit", "ref"})
 
 
 @dataclass
@@ -71,12 +74,14 @@ def _apply(settings: Settings, section: ReleaseSection, key: Key, document: Docu
             replaced = set(map(requirement_name, value))
             inherited = settings.values.get(name, [])
             value = [text for text in inherited if requirement_name(text) not in replaced] + value
+        elif name == "prebuilt_packages":
+            value = list(dict.fromkeys([*settings.values.get(name, []), *value]))
         elif name == "base":
             value = settings.values.get(name, {}) | value.model_dump(exclude_unset=True)
         settings.values[name], settings.origins[name] = value, (*key, name)
 
     for name, component in section.components.items():
-        _apply_component(settings, name, component, (*key, "components", name))
+        _apply_component(settings, component_name(name), component, (*key, "components", name))
     for short in _SHORT_FORMS:
         if (short_form := getattr(section, short)) is None:
             continue
@@ -90,7 +95,13 @@ def _apply(settings: Settings, section: ReleaseSection, key: Key, document: Docu
 
 def _apply_component(settings: Settings, name: str, section: ComponentSection, key: Key) -> None:
     given = {setting: getattr(section, setting) for setting in section.model_fields_set}
-    settings.components[name] = settings.components.get(name, {}) | given
+    inherited = settings.components.get(name, {})
+    for alternatives in _ALTERNATIVES:
+        if given.keys() & alternatives:
+            inherited = {setting: value for setting, value in inherited.items() if setting not in alternatives}
+    if "path" in given:
+        inherited = {setting: value for setting, value in inherited.items() if setting not in ("commit", "ref")}
+    settings.components[name] = inherited | given
     settings.origins[f"components.{name}"] = key
 
 

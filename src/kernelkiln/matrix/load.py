@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from kernelkiln.components import implied_components, recipe_for
 from kernelkiln.errors import MatrixError, choose_from
 from kernelkiln.matrix import extend, form, names, waivers
 from kernelkiln.matrix.document import Document, Key
 from kernelkiln.matrix.model import DEFAULT_BASE, Cell, Component, Matrix, Release, Target
+from kernelkiln.matrix.patches import read_patches
 from kernelkiln.matrix.rules import ReleaseRules
 from kernelkiln.matrix.schema import MatrixSection, TargetSection
 
@@ -91,7 +94,7 @@ class _Loader:
             key = self._key_of_target(settings, target_name)
             if target := self.targets.get(target_name):
                 rules.check_target(target, key)
-                cells.append((Cell(release, target), key))
+                cells.append((Cell(_on_cpu(release, settings, target.cpu), target), key))
             elif isinstance(defined := self.document.data.get("targets"), dict) and target_name not in defined:
                 remedy = choose_from(target_name, list(self.targets))
                 self.document.report(key, f"target `{target_name}` is not defined under `targets`", remedy)
@@ -127,16 +130,21 @@ class _Loader:
             build_base=values.get("base", {}).get("build", DEFAULT_BASE),
             runtime_base=values.get("base", {}).get("runtime", DEFAULT_BASE),
             as_of=values.get("as_of"),
+            base_has_toolkit=values.get("base", {}).get("has_toolkit", False),
+            prebuilt_packages=tuple(values.get("prebuilt_packages", ())),
         )
 
     def _components(self, settings: extend.Settings) -> tuple[Component, ...]:
         components = []
+        _add_implied(settings)
         for name, given in sorted(settings.components.items()):
             key = settings.origin(f"components.{name}")
             if "version" in given:
                 frozen: dict[str, Any] = {
                     k: tuple(value) if isinstance(value, list) else value for k, value in given.items()
                 }
+                recipe = recipe_for(name, given["version"])
+                frozen["patches"] = read_patches(given.get("patches", ()), recipe, (*key, "patches"), self.document)
                 components.append(Component(name, **frozen))
             elif (*key, "version") not in self.faulty and settings.lineage:
                 self.document.report(key, f"component `{name}` has no version", 'add `version: "1.0"`')
@@ -149,3 +157,26 @@ class _Loader:
         written = {("releases", ancestor, key) for ancestor in settings.lineage for key in (*keys, "extends")}
         if not written & self.faulty:
             self.document.report(settings.key, f"release `{settings.key[1]}` has no `{keys[0]}`", remedy)
+
+
+def _add_implied(settings: extend.Settings) -> None:
+    """vLLM brings the FlashInfer that it pins, unless the release overrides that package."""
+    if "cuda" not in settings.values:
+        return
+    overridden = set(map(extend.requirement_name, settings.values.get("overrides", ())))
+    for parent, given in list(settings.components.items()):
+        for name, version in implied_components(parent, given["version"]).items() if "version" in given else ():
+            if recipe_for(name, version).distribution not in overridden:
+                settings.components[name] = {"version": version} | settings.components.get(name, {})
+                settings.origins.setdefault(f"components.{name}", settings.origin(f"components.{parent}"))
+
+
+def _on_cpu(release: Release, settings: extend.Settings, cpu: str) -> Release:
+    if not (own := settings.values.get("base", {}).get(cpu)):
+        return release
+    return replace(
+        release,
+        build_base=own.get("build", release.build_base),
+        runtime_base=own.get("runtime", release.runtime_base),
+        base_has_toolkit=own.get("has_toolkit", release.base_has_toolkit),
+    )

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 
-from kernelkiln.components import Recipe, recipe_for
+from kernelkiln.components import Recipe, component_name, recipe_for
 from kernelkiln.errors import InputError, Problem, choose_from
 from kernelkiln.hardware.arch import Arch
+from kernelkiln.matrix.patches import Patch
 from kernelkiln.records.findings import Waiver
 
 DEFAULT_BASE = "debian:bookworm-slim"
@@ -36,6 +37,13 @@ class Component:
     build_requires: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     modules: tuple[str, ...] = ()
+    git: str | None = None
+    commit: str | None = None
+    ref: str | None = None
+    patches: tuple[Patch, ...] = ()
+    jit: bool = False
+    ahead_of_time: tuple[str, ...] | None = None
+    gib_per_job: int | None = None
 
     @property
     def recipe(self) -> Recipe:
@@ -43,7 +51,29 @@ class Component:
 
     @property
     def can_compile(self) -> bool:
-        return self.recipe.compiles and not self.prebuilt
+        return not self.prebuilt
+
+    @property
+    def distribution(self) -> str:
+        """Its name on the index."""
+        return self.recipe.distribution
+
+    @property
+    def is_fork(self) -> bool:
+        """Whether its source is other than the published one."""
+        return bool(self.path or self.git)
+
+    @property
+    def may_be_prebuilt(self) -> bool:
+        return not (self.is_fork or self.early_patches)
+
+    @property
+    def early_patches(self) -> tuple[Patch, ...]:
+        return tuple(patch for patch in self.patches if not patch.after_compile)
+
+    @property
+    def late_patches(self) -> tuple[Patch, ...]:
+        return tuple(patch for patch in self.patches if patch.after_compile)
 
 
 @dataclass(frozen=True)
@@ -61,9 +91,12 @@ class Release:
     build_base: str
     runtime_base: str
     as_of: date | None
+    base_has_toolkit: bool = False
+    prebuilt_packages: tuple[str, ...] = ()
 
     def component(self, name: str) -> Component | None:
-        return next((component for component in self.components if component.name == name), None)
+        """By its own name, or by that of its distribution."""
+        return next((component for component in self.components if component.name == component_name(name)), None)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from kernelkiln.components import component_table
+from kernelkiln.components import component_name, component_table, implied_components
 from kernelkiln.components.torch import torch_build
 from kernelkiln.components.vllm.cmake import compile_plan
 from kernelkiln.hardware.arch import Arch, Code, Support, spell, support
@@ -20,7 +20,7 @@ from kernelkiln.tables import Row, rows_for, version_in
 OLDEST_PYTHON = "3.10"
 OLDEST_CUDA = Version("12.0")
 
-_DERIVED_VARIABLES = ("TORCH_CUDA_ARCH_LIST", "CUDAARCHS")
+_DERIVED_VARIABLES = ("TORCH_CUDA_ARCH_LIST", "CUDAARCHS", "FLASHINFER_CUDA_ARCH_LIST")
 _AUDIT_DECIDES = "nothing to do: the build's audit has the last word"
 
 
@@ -86,7 +86,7 @@ class ReleaseRules:
 
     def _fixed_versions(self) -> dict[str, str]:
         torch = {"torch": self.release.torch} if self.release.torch else {}
-        return torch | {component.name: component.version for component in self.release.components}
+        return torch | {component.distribution: component.version for component in self.release.components}
 
     def _check_packages(self) -> None:
         fixed = self._fixed_versions()
@@ -95,17 +95,17 @@ class ReleaseRules:
                 name = canonicalize_name(requirement.name)
                 if name in fixed and not requirement.specifier.contains(fixed[name], prereleases=True):
                     message = f"`{requirement}` would replace the release's {name} {fixed[name]}"
-                    self.report(self.origin(setting), message, f"remove it, and set the version under `{name}`")
+                    self.report(
+                        self.origin(setting), message, f"remove it, and set the version under `{component_name(name)}`"
+                    )
 
     def _check_component(self, component: Component) -> None:
         key = self.origin(f"components.{component.name}")
         title = f"{component.recipe.title} {component.version}"
         if component.name == "torch":
             self.report(key, "torch is the vendor's, and is never compiled", "set the release's `torch`")
-        if component.path and component.prebuilt:
-            self.report(key, f"`{component.name}` has a `path` to compile, yet is `prebuilt`", "keep one")
-        elif component.path and not (self.folder / component.path).is_dir():
-            self.report((*key, "path"), f"there is no folder `{component.path}`", "give it relative to the matrix")
+        self._check_source(component, key)
+        self._check_implied(component)
         for variable in _DERIVED_VARIABLES:
             if variable in component.env:
                 self.report((*key, "env", variable), f"{variable} comes from the target's `arches`", "remove it")
@@ -128,6 +128,37 @@ class ReleaseRules:
         for fault in self._faults(component):
             if "arches" not in fault:
                 self._report_fault(key, component, fault)
+
+    def _check_source(self, component: Component, key: Key) -> None:
+        name = f"`{component.name}`"
+        if component.path and component.git:
+            self.report(key, f"{name} has both a `path` and a `git` to compile", "keep one")
+        elif component.is_fork and component.prebuilt:
+            source = "path" if component.path else "git"
+            self.report(key, f"{name} has a `{source}` to compile, yet is `prebuilt`", "keep one")
+        elif component.path and not (self.folder / component.path).is_dir():
+            self.report((*key, "path"), f"there is no folder `{component.path}`", "give it relative to the matrix")
+        revisions = [revision for revision in (component.commit, component.ref) if revision]
+        if component.git and len(revisions) != 1:
+            self.report((*key, "git"), f"{name} needs either a `commit` or a `ref` of its `git`", "give one of them")
+        elif revisions and not component.git:
+            self.report(key, f"{name} has a `commit` or `ref`, and no `git`", "add the repository's URL")
+        if component.prebuilt and component.early_patches:
+            message = f"{component.early_patches[0].file} changes more than Python files, and {name} is `prebuilt`"
+            self.report((*key, "patches"), message, "remove `prebuilt`, so that the patch is compiled")
+        if component.ahead_of_time is not None and not component.recipe.after_wheel:
+            self.report((*key, "ahead_of_time"), "`ahead_of_time` is for FlashInfer alone", "remove it")
+
+    def _check_implied(self, component: Component) -> None:
+        for name, version in implied_components(component.name, component.version).items():
+            other = self.release.component(name)
+            if other and Version(other.version).public != version and not self._overridden(other.distribution):
+                self.report(
+                    self.origin(f"components.{name}"),
+                    f"{component.recipe.title} {component.version} pins {other.recipe.title} {version}, "
+                    f"not {other.version}",
+                    f'use that version, or add `overrides: ["{other.distribution}=={other.version}"]`',
+                )
 
     def _overridden(self, package: str | None) -> bool:
         return any(requirement_name(text) == package for text in self.release.overrides)
@@ -229,7 +260,8 @@ class ReleaseRules:
                 f"with CUDA {cuda}, vLLM {plan.version}'s CMake silently leaves {arch.device} "
                 f"without code that it can run: {outcome}",
                 f"{remedy} a later vLLM, or drop {arch.device}",
-                warning=not plan.exact,
+                # A fork or a patch may have mended the CMake files. The build's plan check reads the real ones.
+                warning=not plan.exact or vllm.is_fork or bool(vllm.early_patches),
             )
 
 

@@ -36,21 +36,37 @@ class ComponentSection(Section):
     """Take the published wheel in place of compiling. It must pass the same audit."""
     path: v.Folder | None = None
     """Compile this folder, relative to the matrix, in place of the published source archive."""
+    git: v.GitUrl | None = None
+    """Compile this repository, at `commit` or `ref`, in place of the published source archive."""
+    commit: v.Commit | None = None
+    """The commit of `git`, in full."""
+    ref: v.GitRef | None = None
+    """A tag or branch of `git`, which the lock pins to a commit."""
+    patches: v.Many[v.File] = []
+    """Patch files, relative to the matrix, in order. Those that touch only Python files cost no compile."""
     build_requires: v.Many[v.PackageRequirement] = []
     """Packages to add to its build environment."""
     env: dict[v.VariableName, v.Line] = {}
     """Variables to set while it compiles."""
     modules: v.Words[v.Module] = []
     """Extension modules that must hold device code and import."""
+    jit: v.Boolean = False
+    """It compiles its kernels at run time, so its wheel need hold none."""
+    ahead_of_time: v.Words[v.ModulePattern] = []
+    """For FlashInfer: the modules to compile, as names or globs, in place of those that vLLM commonly uses."""
+    gib_per_job: v.Count | None = None
+    """The memory that one compiler needs, from which the number of jobs is worked out."""
 
 
-class BaseSection(Section):
+class ImagesSection(Section):
     """The Debian or Ubuntu images to start from."""
 
     build: v.Image | None = None
     """Where components compile. Changing it recompiles them."""
     runtime: v.Image | None = None
     """What the final image is built on."""
+    has_toolkit: v.Boolean = False
+    """Both hold the release's CUDA toolkit in /usr/local/cuda, as NVIDIA's devel images do."""
 
 
 def _both_bases(value: Any) -> Any:
@@ -59,6 +75,18 @@ def _both_bases(value: Any) -> Any:
 
 def _version_only(value: Any) -> Any:
     return {"version": value} if isinstance(value, str) else value
+
+
+Images = Annotated[ImagesSection, BeforeValidator(_both_bases, json_schema_input_type=ImagesSection | str)]
+
+
+class BaseSection(ImagesSection):
+    """The Debian or Ubuntu images to start from."""
+
+    x86_64: Images | None = None
+    """Other images, for this CPU alone."""
+    aarch64: Images | None = None
+    """Other images, for this CPU alone."""
 
 
 Bases = Annotated[BaseSection, BeforeValidator(_both_bases, json_schema_input_type=BaseSection | str)]
@@ -84,12 +112,16 @@ class ReleaseSection(Section):
     """Short for components.vllm."""
     lmcache: ComponentEntry | None = None
     """Short for components.lmcache."""
+    flashinfer: ComponentEntry | None = None
+    """Short for components.flashinfer. Unless given, it is the version that vLLM pins."""
     vllm_ascend: ComponentEntry | None = None
     """Short for components.vllm-ascend."""
     components: dict[v.PackageName, ComponentEntry] = {}
     """The packages to compile, by name."""
     packages: v.Many[v.PackageRequirement] = []
     """Further Python packages for the image."""
+    prebuilt_packages: v.Words[v.PackageName] = []
+    """Packages, other than components, whose published device code is accepted. It is audited all the same."""
     overrides: v.Many[v.PackageRequirement] = []
     """Requirements that replace whatever other packages ask for."""
     indexes: v.Many[v.IndexUrl] = []

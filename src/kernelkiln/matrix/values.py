@@ -15,13 +15,14 @@ from pydantic import BeforeValidator, GetJsonSchemaHandler, PlainValidator, With
 from pydantic_core import CoreSchema, PydanticCustomError
 
 from kernelkiln.hardware.arch import Arch
+from kernelkiln.hardware.cpus import CPUS
 from kernelkiln.oci.reference import IMAGE_REFERENCE, REPOSITORY
 from kernelkiln.records.findings import WAIVABLE
+from kernelkiln.records.lock import GIT_REF, GIT_URL
 
 MAX_VALUE_LENGTH = 500
 NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
 
-_CPUS = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _TEXT: dict[str, Any] = {"type": "string"}
 # An editor's YAML parser reads an unquoted 3.12 as a number.
@@ -76,6 +77,11 @@ def _day(text: str) -> date | None:
 def _folder(text: str) -> str | None:
     path = PurePosixPath(text)
     return str(path) if path.parts and all(NAME.fullmatch(part) for part in path.parts) else None
+
+
+def _file(text: str) -> str | None:
+    path = PurePosixPath(text.replace("\\", "/"))
+    return str(path) if path.parts and not path.is_absolute() and ".." not in path.parts else None
 
 
 def _package_name(text: str) -> str:
@@ -141,8 +147,8 @@ CudaArch = Annotated[
 ]
 Cpu = Annotated[
     str,
-    _value("a known CPU", "write x86_64 or aarch64", lambda text: _CPUS.get(text.lower())),
-    WithJsonSchema({"enum": list(_CPUS)}),
+    _value("a known CPU", "write x86_64 or aarch64", lambda text: CPUS.get(text.lower())),
+    WithJsonSchema({"enum": list(CPUS)}),
 ]
 PythonVersion = Annotated[
     str,
@@ -193,6 +199,39 @@ Folder = Annotated[
         "give a relative path of letters, digits, `_`, `.` and `-`, with no `..`",
         _folder,
     ),
+    WithJsonSchema(_TEXT),
+]
+File = Annotated[
+    str,
+    _value("a file beside or below the matrix", "give a relative path with no `..`", _file),
+    WithJsonSchema(_TEXT),
+]
+GitUrl = Annotated[
+    str,
+    _value(
+        "a repository's URL without credentials",
+        "write https://host/owner/name, and keep credentials in git's own settings",
+        lambda text: _matching(GIT_URL)(text.rstrip("/")),
+        secret=True,
+    ),
+    WithJsonSchema(_TEXT),
+]
+Commit = Annotated[
+    str,
+    _value("a whole commit", "give all 40 digits, or a `ref`", lambda text: _matching("[0-9a-f]{40}")(text.lower())),
+    WithJsonSchema(_TEXT_OR_NUMBER),
+]
+GitRef = Annotated[
+    str, _value("a tag or a branch", "write one such as v1.0", _matching(GIT_REF)), WithJsonSchema(_TEXT_OR_NUMBER)
+]
+Count = Annotated[
+    int,
+    _value("a whole number", "write one from 1 to 999", lambda text: _matching("[1-9][0-9]{0,2}")(text) and int(text)),
+    WithJsonSchema({"type": "integer", "minimum": 1}),
+]
+ModulePattern = Annotated[
+    str,
+    _value("a module's name or glob", "write one such as sampling", _matching(r"[A-Za-z0-9_*?]+")),
     WithJsonSchema(_TEXT),
 ]
 Module = Annotated[

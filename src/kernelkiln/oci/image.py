@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from kernelkiln.errors import HostError, InputError
+from kernelkiln.hardware.cpus import DOCKER_NAMES
 from kernelkiln.host.docker import docker, find_engine, inspect_image
 from kernelkiln.oci.reference import DIGEST, Reference
 from kernelkiln.oci.streams import CorruptArchiveError, Readable, Unpacked, is_compressed, tar_entries
@@ -23,7 +24,6 @@ MAX_JSON_BYTES = 4 << 20
 MAX_ARCHIVE_ENTRIES = 20_000
 
 _MAX_INDEX_DEPTH = 4
-_OCI_CPUS = {"x86_64": "amd64", "aarch64": "arm64"}
 
 Opener = Callable[[str], AbstractContextManager[Readable]]
 
@@ -132,7 +132,7 @@ def _choose(entries: list[Any], cpu: str | None, place: str) -> Any:
     images = {entry["digest"]: entry for entry in entries if entry.get("platform", {}).get("os", "linux") == "linux"}
     if len(images) == 1 and cpu is None:
         return next(iter(images.values()))
-    wanted = _OCI_CPUS[cpu or "x86_64"]
+    wanted = DOCKER_NAMES[cpu or "x86_64"]
     fitting = [entry for entry in images.values() if entry.get("platform", {}).get("architecture", wanted) == wanted]
     if len(fitting) != 1:
         raise InputError(f"it holds {len(fitting)} images for {wanted}", "pass --cpu, or name one image", place)

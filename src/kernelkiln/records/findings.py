@@ -21,6 +21,7 @@ NO_DEVICE_CODE = "no-device-code"
 UNUSED_WAIVER = "unused-waiver"
 COMPONENT_MISSING = "component-missing"
 IMPORT_FAILED = "import-failed"
+UNDECLARED_DEVICE_CODE = "undeclared-device-code"
 
 # The rest say that nothing was proved, which no reason can make up for.
 WAIVABLE = (

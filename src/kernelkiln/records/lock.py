@@ -16,6 +16,10 @@ Token = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+!-]
 Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Digest = Annotated[str, StringConstraints(pattern=r"^sha256:[0-9a-f]{64}$")]
 
+_GIT_ADDRESS = r"[A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]+)?(/[A-Za-z0-9._~+%-]+)+"
+GIT_URL = rf"(https?|git)://{_GIT_ADDRESS}"
+GIT_REF = r"[A-Za-z0-9_][A-Za-z0-9_./+-]*"
+
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", populate_by_name=True)
@@ -28,6 +32,7 @@ class Request(Record):
     requirements: tuple[str, ...]
     python: str | None = None
     overrides: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()
     as_of: str | None = None
     indexes_sha256: str | None = None
 
@@ -63,6 +68,46 @@ class Base(Record):
         return f"{self.image}@{self.digest}" if self.digest and "@" not in self.image else self.image
 
 
+class GitPin(Record):
+    """`unresolved` says how to get the commit, where the repository could not be asked what `ref` names."""
+
+    name: Token
+    # Its host and path, as an image's name has them.
+    repository: Annotated[str, StringConstraints(pattern=f"^{_GIT_ADDRESS}$")]
+    scheme: Literal["https", "http", "git"] = "https"
+    ref: Annotated[str, StringConstraints(pattern=f"^{GIT_REF}$")] | None = None
+    commit: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{40}$")] | None = None
+    unresolved: str | None = None
+    # None is all of them.
+    submodules: tuple[Annotated[str, StringConstraints(pattern=f"^{GIT_REF}$")], ...] | None = None
+
+    @property
+    def url(self) -> str:
+        return f"{self.scheme}://{self.repository}"
+
+    @property
+    def revision(self) -> str:
+        return self.commit or self.ref or "HEAD"
+
+
+class Source(Record):
+    """What a component is compiled from, and what its own build files ask for."""
+
+    # Of all that it was read from. The lock is stale when that changes.
+    fingerprint: Sha256
+    sdist_sha256: Sha256 | None = None
+    git: GitPin | None = None
+    build_requires: tuple[str, ...] = ()
+    # None when the published wheel of this version says what it needs at run time.
+    requires: tuple[str, ...] | None = None
+    uses_cmake: bool = False
+    externals: tuple[GitPin, ...] = ()
+
+    @property
+    def repositories(self) -> tuple[GitPin, ...]:
+        return (self.git, *self.externals) if self.git else self.externals
+
+
 class Upgrade(Record):
     """One package's leave to be newer than the release's date."""
 
@@ -76,6 +121,7 @@ class Lock(Record):
     cpu: str
     bases: dict[str, Base]
     upgrades: dict[Token, Upgrade] = {}
+    sources: dict[Token, Source] = {}
     environments: dict[Token, Environment]
 
     @classmethod
@@ -96,7 +142,7 @@ class Lock(Record):
     def text(self) -> str:
         """JSON with a line per package, so that a diff reads as a list of upgrades."""
         data = self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
-        for key in data.keys() & {"bases", "upgrades", "environments"}:
+        for key in data.keys() & {"bases", "upgrades", "sources", "environments"}:
             data[key] = dict(sorted(data[key].items()))
         lines = {}
         for name, environment in data["environments"].items():

@@ -11,11 +11,12 @@ from kernelkiln.hardware.arch import Arch
 from kernelkiln.records.findings import Waiver
 
 SCHEMA = 1
+MAX_PROMISE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
 class PromisedComponent:
-    """The hashes are those of the published files; `path` is a local folder compiled in their place."""
+    """The hashes are those of the published files; `path` or `git` is compiled in their place."""
 
     name: str
     version: str
@@ -23,6 +24,19 @@ class PromisedComponent:
     path: str | None = None
     sdist_sha256: str | None = None
     wheel_sha256: list[str] = field(default_factory=list)
+    # Its name on the index, where that differs.
+    distribution: str | None = None
+    git: str | None = None
+    # The sha256 of each, by its file.
+    patches: dict[str, str] = field(default_factory=dict)
+    # They must import, and hold no kernels.
+    host_modules: list[str] = field(default_factory=list)
+    # It compiles kernels at run time, so it need hold none.
+    jit: bool = False
+
+    @property
+    def package(self) -> str:
+        return self.distribution or self.name
 
 
 @dataclass(frozen=True)
@@ -36,6 +50,8 @@ class Promise:
     lock: str | None
     components: list[PromisedComponent]
     waivers: list[Waiver] = field(default_factory=list)
+    # Other packages whose published device code is accepted.
+    prebuilt_packages: list[str] = field(default_factory=list)
 
     def text(self) -> str:
         return json.dumps({"schema": SCHEMA, **asdict(self)}, indent=2) + "\n"

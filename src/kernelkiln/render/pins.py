@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from kernelkiln.components.torch import ships_with_torch
+from kernelkiln.components.kernels import files_unused_by
 from kernelkiln.lock import needs
 from kernelkiln.matrix import Release
 from kernelkiln.records.lock import Lock, Package
@@ -21,15 +21,23 @@ def pin_files(release: Release, lock: Lock) -> dict[str, str]:
     }
     runtime = lock.environments[needs.RUNTIME]
     others = [package for package in runtime.packages if not release.component(package.name)]
-    with_torch = [package for package in others if release.torch and ships_with_torch(package.name)]
-    files["runtime-torch"] = _pip(with_torch)
-    files[needs.RUNTIME] = _pip(package for package in others if package not in with_torch)
+    with_torch = {package.name for package in lock.environments[needs.BUILD_TORCH].packages}
+    layers: dict[str, list[Package]] = {needs.RUNTIME: [], "runtime-nvidia": [], "runtime-torch": []}
+    for package in others:
+        layers.setdefault(_layer_of(package.name, with_torch), []).append(package)
+    files |= {name: _pip(packages) for name, packages in layers.items()}
     for component in release.components:
-        if (package := runtime.package(component.name)) and not component.path:
-            files[f"wheel-{component.name}"] = _requirement(package, package.sha256)
-            if component.can_compile and package.sdist_sha256:
-                files[f"source-{component.name}"] = _requirement(package, [package.sdist_sha256])
+        if (published := runtime.package(component.distribution)) and not component.is_fork:
+            files[f"wheel-{component.name}"] = _requirement(published, published.sha256)
     return {name: HEADER + text for name, text in files.items()}
+
+
+def _layer_of(package: str, with_torch: set[str]) -> str:
+    if package in files_unused_by(()):
+        return f"runtime-{package}"
+    if package in with_torch:
+        return "runtime-nvidia" if package.startswith("nvidia-") else "runtime-torch"
+    return needs.RUNTIME
 
 
 def _conda(packages: Iterable[Package]) -> str:

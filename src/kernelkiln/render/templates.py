@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 import shlex
 import traceback
@@ -31,7 +32,7 @@ class Templates:
             keep_trailing_newline=True,
             auto_reload=False,
         )
-        self._environment.filters |= {"shell": shlex.quote, "dockerfile": _quote_for_dockerfile}
+        self._environment.filters |= {"shell": shlex.quote, "dockerfile": _quote_for_dockerfile, "digest": _digest}
 
     def render(self, name: str, **context: Any) -> str:
         try:
@@ -50,3 +51,7 @@ class Templates:
 
 def _quote_for_dockerfile(text: str) -> str:
     return '"' + re.sub(r'([\\"$])', r"\\\1", text) + '"'
+
+
+def _digest(words: list[str]) -> str:
+    return hashlib.sha256(" ".join(words).encode()).hexdigest()[:12]

@@ -14,10 +14,17 @@ from kernelkiln.lock.store import lock_path, one_cell_per_lock, read_lock, why_s
 from kernelkiln.matrix import Cell, Matrix
 from kernelkiln.records.lock import Lock
 from kernelkiln.render import pins
+from kernelkiln.render.bake import BAKE_FILE, bake_file
 from kernelkiln.render.cell import GENERATED, promise_of, template_context
+from kernelkiln.render.component import patch_view
 from kernelkiln.render.templates import BUILT_IN, PACKAGE, Templates
 
-_SCRIPTS = ("install_conda.py", "kiln-requirements.txt", "nss_self.c")
+_SCRIPTS = (
+    BUILT_IN / "kiln-requirements.txt",
+    BUILT_IN / "nss_self.c",
+    *sorted((PACKAGE / "stages").glob("[a-z]*.py")),
+)
+_PATCH_COPY = "patches/*." + "[0-9a-f]" * 8 + ".patch"
 _CELL_FILES = ("Dockerfile", "Dockerfile.dockerignore", "promise.json")
 _SOURCE_IN_CHECKOUT = "src/kernelkiln"
 _SOURCE_COPY = "kiln/kernelkiln"
@@ -45,8 +52,7 @@ class Rendering:
         found = [
             Drift(path, "differs" if path.is_file() else "missing")
             for path, content in self.files.items()
-            # A checkout on Windows may have changed the line ends, and nothing else.
-            if not path.is_file() or path.read_bytes().replace(b"\r\n", b"\n") != content
+            if not path.is_file() or not _is_same(path, content)
         ]
         left_over = (p for p in self._generated() if p not in self.files and p.parent not in self.untouched)
         return found + [Drift(path, "left over") for path in sorted(left_over)]
@@ -69,6 +75,7 @@ class Rendering:
             if _begins_with(dockerfile, f"# {GENERATED}"):
                 yield from filter(Path.is_file, map(dockerfile.with_name, _CELL_FILES))
         yield from (path for path in self.folder.glob("pins/*/*.txt") if _begins_with(path, pins.HEADER.strip()))
+        yield from self.folder.glob(_PATCH_COPY)
         yield from _source_files(self.folder / _SOURCE_COPY)
 
 
@@ -76,7 +83,8 @@ def render(matrix: Matrix) -> Rendering:
     """Render every cell in memory. Nothing is written until `write` is called."""
     rendering = Rendering(matrix.images_folder)
     for script in _SCRIPTS:
-        rendering.add(f"scripts/{script}", (BUILT_IN / script).read_bytes())
+        rendering.add(f"scripts/{script.name}", script.read_bytes())
+    rendering.add(BAKE_FILE, bake_file(matrix))
     kiln_source = _add_kiln(matrix, rendering)
     locks = {cell.lock_name: _add_pins(matrix, cell, rendering) for cell in one_cell_per_lock(matrix.cells)}
     digests = {name: lock.digest() for name, lock in locks.items() if lock}
@@ -89,7 +97,16 @@ def render(matrix: Matrix) -> Rendering:
             rendering.add(f"{cell.name}/Dockerfile", templates.render("Dockerfile.j2", **context))
             rendering.add(f"{cell.name}/Dockerfile.dockerignore", templates.render("dockerignore.j2", **context))
             rendering.add(f"{cell.name}/promise.json", promise.text())
+            for patch in (patch for component in cell.release.components for patch in component.patches):
+                rendering.add(f"patches/{patch_view(patch).name}", patch.content)
     return rendering
+
+
+def render_dockerfile(matrix: Matrix, cell: Cell, lock: Lock, *, vendored: bool = False) -> str:
+    """With `vendored`, each step that would download reads its files from the cell's staging folder."""
+    context = template_context(matrix, cell, lock, promise_of(cell, lock, lock.digest()))
+    context |= {"kiln_source": _kiln_source(matrix), "vendored": vendored}
+    return Templates(matrix.folder / "templates").render("Dockerfile.j2", **context)
 
 
 def _add_pins(matrix: Matrix, cell: Cell, rendering: Rendering) -> Lock | None:
@@ -104,14 +121,24 @@ def _add_pins(matrix: Matrix, cell: Cell, rendering: Rendering) -> Lock | None:
     return lock
 
 
+def _kiln_source(matrix: Matrix) -> str:
+    """Where `docker build` can reach kiln, with no kiln installed."""
+    in_checkout = (matrix.folder / _SOURCE_IN_CHECKOUT / "__init__.py").is_file()
+    return _SOURCE_IN_CHECKOUT if in_checkout else f"images/{_SOURCE_COPY}"
+
+
 def _add_kiln(matrix: Matrix, rendering: Rendering) -> str:
-    """Put kiln where `docker build` can reach it with no kiln installed, and return that path."""
-    if (matrix.folder / _SOURCE_IN_CHECKOUT / "__init__.py").is_file():
-        return _SOURCE_IN_CHECKOUT
-    for path in _source_files(PACKAGE):
-        if not path.is_relative_to(BUILT_IN):
-            rendering.add(f"{_SOURCE_COPY}/{path.relative_to(PACKAGE)}", path.read_bytes())
-    return f"images/{_SOURCE_COPY}"
+    if (source := _kiln_source(matrix)) != _SOURCE_IN_CHECKOUT:
+        for path in _source_files(PACKAGE):
+            if not path.is_relative_to(BUILT_IN):
+                rendering.add(f"{_SOURCE_COPY}/{path.relative_to(PACKAGE)}", path.read_bytes())
+    return source
+
+
+def _is_same(path: Path, content: bytes) -> bool:
+    found = path.read_bytes()
+    # A checkout on Windows may have changed the line ends. To a patch, that matters.
+    return found == content or (path.suffix != ".patch" and found.replace(b"\r\n", b"\n") == content)
 
 
 def _source_files(folder: Path) -> list[Path]:

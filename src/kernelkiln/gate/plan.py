@@ -1,0 +1,160 @@
+"""The plan check: from CMake's compile_commands.json, whether the compile to come will serve the cell's GPUs."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import Any
+
+from kernelkiln.audit.waivers import apply_waivers
+from kernelkiln.components.kernels import Sentinel, kernel_names_are_known, sentinels
+from kernelkiln.errors import InputError, Severity
+from kernelkiln.hardware.arch import Arch, Code, spell, support
+from kernelkiln.records.findings import MISSING_ARCH, NO_DEVICE_CODE, UNUSED_WAIVER, Finding
+from kernelkiln.records.promise import Promise, PromisedComponent
+
+MAX_PLAN_BYTES = 64 << 20
+
+_TARGET = re.compile(r"CMakeFiles/([^/\s]+)\.dir/")
+_GENCODE = re.compile(r"(?:-gencode|--generate-code)[= ]+\S*?code=(\S+)")
+_SHORT_FORM = re.compile(r"(?:^|\s)(?:-arch|--gpu-architecture)[= ]+(sm|compute)_(\d+[af]?)")
+_CODE = re.compile(r"(sm|compute)_(\d+[af]?)")
+_REMEDY = "use a CUDA toolkit or a version whose CMake knows this arch, patch its arch lists, or drop the arch"
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One source file's compile. A `.cu` file with no `codes` gets nvcc's default, which is some old GPU."""
+
+    target: str
+    file: str
+    codes: frozenset[Code]
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.file.endswith(".cu")
+
+    def runs_on(self, device: Arch) -> bool:
+        return bool(support(self.codes, device))
+
+    @property
+    def compiled_for(self) -> str:
+        return spell(self.codes) if self.codes else "no arch" if self.is_cuda else "the host"
+
+
+@dataclass(frozen=True)
+class Plan:
+    component: str
+    # None for a project that calls nvcc itself, so that there is nothing to read before it compiles.
+    units: list[Unit] | None
+    # The units of targets that CMake knows and the build does not ask for.
+    left_out: Counter[str]
+    findings: list[Finding]
+
+    @property
+    def has_errors(self) -> bool:
+        return any(finding.severity == "error" for finding in self.findings)
+
+    def rows(self) -> list[tuple[str, str, int]]:
+        counts = Counter((unit.target, unit.compiled_for) for unit in self.units or ())
+        return [(*key, count) for key, count in sorted(counts.items(), key=lambda item: (item[0][0], -item[1]))]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "component": self.component,
+            "verdict": None if self.units is None else "fail" if self.has_errors else "pass",
+            "units": [{"module": target, "arches": arches, "count": count} for target, arches, count in self.rows()],
+            "left_out": dict(self.left_out),
+            "findings": [finding.to_json() for finding in self.findings],
+        }
+
+
+def codes_in(command: str) -> frozenset[Code]:
+    found = [pair for codes in _GENCODE.findall(command) for pair in _CODE.findall(codes)]
+    for kind, number in _SHORT_FORM.findall(command):
+        found += [(kind, number), ("compute", number)]
+    return frozenset(Code(Arch.parse(number), is_ptx=kind == "compute") for kind, number in found)
+
+
+def check_plan(promise: Promise, name: str, text: str, place: str) -> Plan:
+    component = next((component for component in promise.components if component.name == name), None)
+    if component is None:
+        raise InputError(f"cell {promise.cell} has no component {name!r}", "run `kiln render`")
+    try:
+        written = json.loads(text)
+        if written["commands"] is None:
+            return Plan(name, None, Counter(), [])
+        known, asked = list(map(_unit, written["commands"])), set(written["targets"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"this is not a compile plan: {error!r}", "build again", place) from None
+    # A target that is not asked for may still be built, as a library of one that is. A module never is.
+    skipped = {unit.target for unit in known if asked and unit.target not in asked and unit.target.startswith("_")}
+    units = [unit for unit in known if unit.target not in skipped]
+    findings = list(_absent_modules(component, units))
+    for device in map(Arch.parse, promise.arches):
+        findings += [*_lost_general_kernels(component, units, device), *_lost_features(component, units, device)]
+    # The audit of the finished image is what judges whether a waiver is still needed.
+    waivers = [replace(waiver, file=None) for waiver in promise.waivers]
+    findings = [finding for finding in apply_waivers(findings, waivers) if finding.rule != UNUSED_WAIVER]
+    return Plan(name, units, Counter(unit.target for unit in known if unit.target in skipped), findings)
+
+
+def _unit(entry: dict[str, Any]) -> Unit:
+    command = entry.get("command") or " ".join(entry["arguments"])
+    target = _TARGET.search(f"{entry.get('output', '')} {command}")
+    file = str(entry["file"])
+    return Unit(target[1] if target else "?", file, codes_in(command) if file.endswith(".cu") else frozenset())
+
+
+def _absent_modules(component: PromisedComponent, units: Sequence[Unit]) -> Iterator[Finding]:
+    """By the convention that a module's CMake target has its name. A project that names them otherwise is spared."""
+    targets = {module: module.rpartition(".")[2] for module in component.modules}
+    with_cuda = {unit.target for unit in units if unit.is_cuda}
+    if not with_cuda or with_cuda & set(targets.values()):
+        for module, target in targets.items():
+            if target not in with_cuda:
+                message = f"no CUDA source would be compiled for the module {module}"
+                yield Finding(NO_DEVICE_CODE, "error", component.package, None, None, message, _REMEDY)
+
+
+def _lost_general_kernels(component: PromisedComponent, units: Sequence[Unit], device: Arch) -> Iterator[Finding]:
+    """As in the audit, a module's units with the most plain arches are its general kernels."""
+    for target in dict.fromkeys(unit.target for unit in units):
+        own = [unit for unit in units if unit.target == target and unit.is_cuda]
+        plain = [u for u in own if u.codes and not any(code.is_ptx or code.arch.suffix for code in u.codes)]
+        widest = max((len(unit.codes) for unit in plain), default=0)
+        general = [unit for unit in plain if len(unit.codes) == widest] if any(u.codes for u in own) else own
+        if lost := [unit for unit in general if not unit.runs_on(device)]:
+            message = f"{len(lost)} of the {len(own)} CUDA units of {target} would be compiled for {_for(lost)}"
+            yield _finding("error", component, device, f"{message}, and could not run on {device}")
+
+
+def _lost_features(component: PromisedComponent, units: Sequence[Unit], device: Arch) -> Iterator[Finding]:
+    for sentinel in sentinels():
+        if sentinel.package == component.package and sentinel.unit and sentinel.applies(component.version, device):
+            holders = [unit for unit in units if _holds(unit, sentinel)]
+            if any(unit.runs_on(device) for unit in holders):
+                continue
+            why = f"its kernel would be compiled for {_for(holders)}" if holders else "its kernel would not be compiled"
+            is_sure = holders or kernel_names_are_known(component.package, component.version)
+            message = f"{sentinel.feature} would be lost on {device}: {why}"
+            yield _finding("error" if is_sure else "warning", component, device, message, sentinel.feature)
+
+
+def _holds(unit: Unit, sentinel: Sentinel) -> bool:
+    in_library = fnmatchcase(f"{unit.target}.so", sentinel.library.rpartition("/")[2])
+    return in_library and re.search(str(sentinel.unit), unit.file) is not None
+
+
+def _for(units: Sequence[Unit]) -> str:
+    return ", ".join(sorted({unit.compiled_for for unit in units}))
+
+
+def _finding(
+    severity: Severity, component: PromisedComponent, device: Arch, message: str, feature: str | None = None
+) -> Finding:
+    return Finding(MISSING_ARCH, severity, component.package, None, str(device), message, _REMEDY, feature)

@@ -1,0 +1,133 @@
+"""What a project's own files declare: its requirements, and its CMake externals."""
+
+from __future__ import annotations
+
+import os
+import tarfile
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from email.parser import HeaderParser
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+
+import tomli
+from packaging.requirements import InvalidRequirement, Requirement
+
+from kernelkiln.errors import InputError
+from kernelkiln.files import decode
+from kernelkiln.lock import cmake
+from kernelkiln.matrix import Component
+from kernelkiln.matrix.patches import Patch
+from kernelkiln.stages.apply_patches import failure
+
+MAX_BUILD_FILE_BYTES = 1 << 20
+
+_BUILD_FILES = ("pyproject.toml", "PKG-INFO", "CMakeLists.txt", "*/CMakeLists.txt", "*.cmake")
+_NOT_SOURCE = (".git", "__pycache__")
+
+Files = dict[str, bytes]
+
+
+@dataclass(frozen=True)
+class Project:
+    build_requires: tuple[str, ...]
+    # None when only running its setup would tell.
+    requires: tuple[str, ...] | None
+    uses_cmake: bool
+    externals: cmake.Externals
+
+
+def is_build_file(path: str) -> bool:
+    return any(fnmatchcase(path, glob) for glob in _BUILD_FILES)
+
+
+def patches_to_build_files(component: Component) -> list[Patch]:
+    return [patch for patch in component.patches if any(map(is_build_file, patch.touches))]
+
+
+def source_files(folder: Path) -> Iterable[Path]:
+    """A local project's files, as its Dockerfile's ignore file leaves them."""
+    for parent, folders, names in os.walk(folder):
+        at_top = Path(parent) == folder
+        folders[:] = sorted(
+            name
+            for name in folders
+            if name not in _NOT_SOURCE and not name.endswith(".egg-info") and not (at_top and name == "build")
+        )
+        yield from (Path(parent, name) for name in sorted(names) if name not in _NOT_SOURCE)
+
+
+def files_in_folder(folder: Path) -> Files:
+    paths = {path.relative_to(folder).as_posix(): path for path in source_files(folder)}
+    return {
+        name: path.read_bytes()
+        for name, path in paths.items()
+        if is_build_file(name) and path.is_file() and path.stat().st_size <= MAX_BUILD_FILE_BYTES
+    }
+
+
+def files_in_archive(archive: Path) -> Files:
+    files = {}
+    try:
+        with tarfile.open(archive, "r|*") as members:
+            for member in members:
+                parts = PurePosixPath(member.name).parts[1:]
+                is_wanted = member.isfile() and ".." not in parts and member.size <= MAX_BUILD_FILE_BYTES
+                if is_wanted and is_build_file("/".join(parts)) and (file := members.extractfile(member)):
+                    files["/".join(parts)] = file.read()
+    except (tarfile.TarError, EOFError) as error:
+        raise InputError(
+            f"{archive.name} is not a tar archive: {error}", "give its source as `git` or `path`"
+        ) from None
+    return files
+
+
+def read_project(component: Component, files: Files) -> Project:
+    texts = {name: _text(data) for name, data in _patched(files, patches_to_build_files(component)).items()}
+    try:
+        pyproject = tomli.loads(texts.get("pyproject.toml", ""))
+        build_requires = _normalised(pyproject.get("build-system", {}).get("requires", ()))
+        requires = _runtime_requirements(pyproject.get("project"), texts.get("PKG-INFO"))
+    except (tomli.TOMLDecodeError, InvalidRequirement, AttributeError, TypeError) as error:
+        place = f"{component.path}/pyproject.toml" if component.path else None
+        raise InputError(f"the pyproject.toml of {component.name} cannot be read: {error}", "fix it", place) from None
+    externals = cmake.read_externals(texts, component.recipe.cmake_variables)
+    return Project(build_requires, requires, cmake.ROOT in texts, externals)
+
+
+def _text(data: bytes) -> str:
+    try:
+        return decode(data).lstrip("\ufeff").replace("\r\n", "\n")
+    except UnicodeError:
+        return data.decode(errors="replace")
+
+
+def _patched(files: Files, patches: Sequence[Patch]) -> Files:
+    if not patches:
+        return files
+    with tempfile.TemporaryDirectory(prefix="kiln-lock-") as temporary:
+        tree, file = Path(temporary, "tree"), Path(temporary, "patch")
+        tree.mkdir()
+        for name, data in files.items():
+            (tree / name).parent.mkdir(parents=True, exist_ok=True)
+            (tree / name).write_bytes(data)
+        for patch in patches:
+            file.write_bytes(patch.content)
+            if reason := failure(tree, file, [f"--include={glob}" for glob in _BUILD_FILES]):
+                raise InputError(f"the patch {patch.file} does not apply:\n{reason}", "rebase it, or remove it")
+        return files_in_folder(tree)
+
+
+def _runtime_requirements(project: Mapping[str, Sequence[str]] | None, metadata: str | None) -> tuple[str, ...] | None:
+    if project is not None and "dependencies" not in project.get("dynamic", ()):
+        return _normalised(project.get("dependencies", ()))
+    listed = HeaderParser().parsestr(metadata or "").get_all("Requires-Dist")
+    return _normalised(text for text in listed if "extra ==" not in text) if listed else None
+
+
+def _normalised(requirements: Iterable[str]) -> tuple[str, ...]:
+    parsed = [Requirement(text) for text in requirements]
+    if direct := next((requirement for requirement in parsed if requirement.url), None):
+        raise InvalidRequirement(f"`{direct.name}` is required by URL, which a lock cannot hold")
+    return tuple(map(str, parsed))

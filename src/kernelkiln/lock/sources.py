@@ -1,0 +1,117 @@
+"""Pin what each component is compiled from: its archive or commit, and the externals that its CMake names."""
+
+from __future__ import annotations
+
+import hashlib
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from packaging.version import Version
+
+from kernelkiln.errors import HostError, InputError, Problem
+from kernelkiln.files import cache_folder
+from kernelkiln.host import git
+from kernelkiln.host.download import download, file_name
+from kernelkiln.host.network import NetworkSettings, without_credentials
+from kernelkiln.lock import project
+from kernelkiln.lock.cmake import git_pin
+from kernelkiln.lock.python import PythonResolver
+from kernelkiln.matrix import Component
+from kernelkiln.records.lock import GitPin, Source
+from kernelkiln.stages.fetch_git import Fetcher, FetchError
+
+
+def fingerprint(component: Component, folder: Path) -> str:
+    """Changes when the component's files would have to be read again. Needs no network."""
+    patches = [patch.sha256 for patch in project.patches_to_build_files(component)]
+    # Not the files of a local folder themselves, so that only an edit to what they declare makes the lock stale.
+    local = (
+        project.read_project(component, project.files_in_folder(folder / component.path)) if component.path else None
+    )
+    declared = local and (local.build_requires, local.requires, local.uses_cmake)
+    externals = (
+        [(pin.name, pin.url, pin.revision, pin.submodules) for pin in local.externals.found.values()] if local else ()
+    )
+    inputs = (component.version, component.git, component.commit, component.ref, patches, declared, externals)
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()
+
+
+class SourceResolver:
+    def __init__(self, python: PythonResolver, python_version: str, network: NetworkSettings, folder: Path) -> None:
+        self.python = python
+        self.python_version = python_version
+        self.network = network
+        self.folder = folder
+        self.warnings: list[Problem] = []
+
+    def refresh(self, component: Component, old: Source | None, *, moving: bool) -> Source:
+        current = fingerprint(component, self.folder)
+        source = (
+            old if old and old.fingerprint == current and not moving else self._read(component, current, old, moving)
+        )
+        with ThreadPoolExecutor() as pool:
+            return source.model_copy(update={"externals": tuple(pool.map(self._try_to_resolve, source.externals))})
+
+    def _read(self, component: Component, current: str, old: Source | None, moving: bool) -> Source:
+        version = Version(component.version).public if component.is_fork else component.version
+        published = self.python.published(component.distribution, version, self.python_version)
+        sdist_sha256, pin = None, None
+        if component.path:
+            files = project.files_in_folder(self.folder / component.path)
+        elif component.git:
+            wanted = git_pin(component.name, component.git, component.commit or str(component.ref))
+            pin, files = self._check_out(_as_before(wanted, old if not moving else None))
+        elif published and published.sdist:
+            sdist_sha256, url = published.sdist
+            archive = cache_folder() / "sources" / sdist_sha256 / file_name(url)
+            download(url, sdist_sha256, archive, self.network)
+            files = project.files_in_archive(archive)
+        else:
+            remedy = "check the version, give its source as `git` or `path`, or set `prebuilt: true`"
+            raise InputError(f"the index has no source archive of {component.distribution} {version}", remedy)
+
+        declared = project.read_project(component, files)
+        for name, address in declared.externals.unreadable.items():
+            message = f"{component.name} downloads `{name}` from {without_credentials(address)}, which cannot be pinned"
+            remedy = "the compile has no network, so if it needs that, patch it to a GIT_REPOSITORY and a GIT_TAG"
+            self.warnings.append(Problem(message, remedy, None, "warning"))
+        by_the_wheel = published and published.wheels and (declared.requires is None or not component.is_fork)
+        return Source(
+            fingerprint=current,
+            sdist_sha256=sdist_sha256,
+            git=pin,
+            build_requires=declared.build_requires,
+            requires=None if by_the_wheel else declared.requires or (),
+            uses_cmake=declared.uses_cmake,
+            externals=tuple(_as_before(pin, old if not moving else None) for pin in declared.externals.found.values()),
+        )
+
+    def _check_out(self, pin: GitPin) -> tuple[GitPin, project.Files]:
+        git.list_refs(pin.url, ["HEAD"], self.network)
+        with tempfile.TemporaryDirectory(prefix="kiln-lock-") as folder:
+            try:
+                fetcher = Fetcher(env=git.host_environment(self.network))
+                commit = fetcher.check_out(pin.url, pin.revision, Path(folder), only=())
+            except FetchError as error:
+                raise InputError(without_credentials(str(error)), "check its `commit` or `ref`") from None
+            return pin.model_copy(update={"commit": commit}), project.files_in_folder(Path(folder))
+
+    def _try_to_resolve(self, pin: GitPin) -> GitPin:
+        if pin.commit:
+            return pin
+        names = [f"refs/tags/{pin.ref}^{{}}", f"refs/tags/{pin.ref}", f"refs/heads/{pin.ref}", str(pin.ref)]
+        try:
+            refs = git.list_refs(pin.url, names, self.network)
+        except HostError:
+            return pin.model_copy(update={"unresolved": "run `kiln lock` where its repository answers"})
+        commit = next((refs[name] for name in names if name in refs), None)
+        return pin.model_copy(update={"commit": commit or self._check_out(pin)[0].commit, "unresolved": None})
+
+
+def _as_before(pin: GitPin, old: Source | None) -> GitPin:
+    """A tag that has moved since it was locked stays at the commit that it named then."""
+    for known in old.repositories if old and pin.ref else ():
+        if (known.url, known.ref) == (pin.url, pin.ref):
+            return pin.model_copy(update={"commit": known.commit})
+    return pin

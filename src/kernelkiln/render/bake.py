@@ -1,0 +1,39 @@
+"""The file with which `docker buildx bake` builds many cells at once."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from kernelkiln.hardware.cpus import docker_platform
+from kernelkiln.matrix import Cell, Matrix
+
+BAKE_FILE = "docker-bake.json"
+
+
+def bake_target(cell: Cell) -> str:
+    return _bake_name(cell.name)
+
+
+def bake_file(matrix: Matrix) -> str:
+    """A target for each cell, and a group for each release."""
+    targets: dict[str, Any] = {}
+    groups: dict[str, list[str]] = {"default": []}
+    for cell in filter(lambda cell: cell.buildable, matrix.cells):
+        prebuilt = [component.name for component in cell.release.components if component.prebuilt]
+        targets[bake_target(cell)] = {
+            "context": ".",
+            "dockerfile": f"images/{cell.name}/Dockerfile",
+            "target": "final",
+            "platforms": [docker_platform(cell.target.cpu)],
+            "tags": [f"{matrix.image}:{cell.tag(prebuilt)}"],
+        }
+        for group in ("default", f"release_{_bake_name(cell.release.name)}"):
+            groups.setdefault(group, []).append(bake_target(cell))
+    document = {"group": {name: {"targets": members} for name, members in groups.items()}, "target": targets}
+    return json.dumps(document, indent=2) + "\n"
+
+
+def _bake_name(name: str) -> str:
+    """bake allows no dot. An underscore is doubled, so that two names never become one."""
+    return name.replace("_", "__").replace(".", "_")

@@ -1,0 +1,136 @@
+"""A component as the templates see it, and as its cell's promise names it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from kernelkiln.hardware.arch import Arch
+from kernelkiln.lock import needs
+from kernelkiln.matrix import Cell, Component
+from kernelkiln.matrix.patches import Patch
+from kernelkiln.records.lock import Lock, Source
+from kernelkiln.records.promise import PromisedComponent
+
+_FIRST_WITH_SPECIFIC_CODE = 90
+
+
+@dataclass(frozen=True)
+class PatchView:
+    name: str
+    # In the build's context. Named by its content, so that it is a cache key of nothing else.
+    path: str
+
+
+@dataclass(frozen=True)
+class ComponentView:
+    name: str
+    distribution: str
+    title: str
+    version: str
+    path: str | None
+    prebuilt: bool
+    has_published_wheel: bool
+    # None when it is not compiled.
+    source: Source | None
+    origin_arg: str
+    reuse_arg: str
+    env: dict[str, str]
+    unused_submodules: tuple[str, ...]
+    early_patches: list[PatchView]
+    late_patches: list[PatchView]
+    patched_package: str | None
+    # CMake targets that are not compiled, and files that are not installed, since none of the cell's GPUs runs them.
+    left_out: list[str]
+    dropped: list[str]
+    # A script and its arguments.
+    after_wheel: list[str]
+
+    @property
+    def why_not_compiled(self) -> str:
+        return (
+            f"the matrix declares {self.name} prebuilt" if self.prebuilt else "there is no current lock: run kiln lock"
+        )
+
+
+def origin_arg(component: Component) -> str:
+    """The build argument that chooses between a component's source and its published wheel."""
+    return "ORIGIN_" + component.name.upper().replace("-", "_")
+
+
+def reuse_arg(component: Component) -> str:
+    """The build argument that chooses between compiling, and the wheel of an earlier compile."""
+    return "WHEEL_" + component.name.upper().replace("-", "_")
+
+
+def patch_view(patch: Patch) -> PatchView:
+    stem = re.sub(r"[^A-Za-z0-9_.-]+", "-", PurePosixPath(patch.file).stem)[:60]
+    name = f"{stem}.{patch.sha256[:8]}.patch"
+    return PatchView(name, f"images/patches/{name}")
+
+
+def component_view(component: Component, cell: Cell, lock: Lock | None) -> ComponentView:
+    recipe = component.recipe
+    unused = [m for m in recipe.modules if m.elsewhere != "keep" and not m.serves(cell.target.devices)]
+    chosen = recipe.ahead_of_time if component.ahead_of_time is None else ("--must-match", *component.ahead_of_time)
+    return ComponentView(
+        name=component.name,
+        distribution=component.distribution,
+        title=recipe.title,
+        version=component.version,
+        path=component.path,
+        prebuilt=component.prebuilt,
+        has_published_wheel=component.may_be_prebuilt,
+        source=lock.sources.get(component.name) if lock and component.can_compile else None,
+        origin_arg=origin_arg(component),
+        reuse_arg=reuse_arg(component),
+        env=_variables(component, cell),
+        unused_submodules=recipe.unused_submodules,
+        early_patches=list(map(patch_view, component.early_patches)),
+        late_patches=list(map(patch_view, component.late_patches)),
+        patched_package=max((str(patch.package) for patch in component.late_patches), key=len, default=None),
+        left_out=[module.name.rpartition(".")[2] for module in unused if module.elsewhere == "leave-out"],
+        dropped=[module.name.replace(".", "/") + ".*so" for module in unused],
+        after_wheel=[recipe.after_wheel, *chosen] if recipe.after_wheel else [],
+    )
+
+
+def _variables(component: Component, cell: Cell) -> dict[str, str]:
+    """The arch list in each tool's spelling, then the recipe's settings, then the matrix's."""
+    recipe, devices = component.recipe, cell.target.devices
+    arches = sorted({arch if arch.suffix in recipe.arch_suffixes else arch.device for arch in cell.target.arches})
+    specific = [Arch(d.number, "a") if d.number >= _FIRST_WITH_SPECIFIC_CODE else d for d in devices]
+    facts = {
+        "version": component.version,
+        "cuda_major": str(cell.release.cuda).partition(".")[0],
+        "arches": " ".join(device.dotted for device in devices),
+        "specific_arches": " ".join(arch.dotted for arch in specific),
+    }
+    return {
+        "TORCH_CUDA_ARCH_LIST": " ".join(arch.dotted for arch in arches),
+        "CUDAARCHS": ";".join(f"{arch.number}{arch.suffix}-real" for arch in arches),
+        # A checkout comes without its history.
+        **({"SETUPTOOLS_SCM_PRETEND_VERSION": component.version} if component.is_fork else {}),
+        **{name: value.format_map(facts) for name, value in recipe.env.items()},
+        **dict(sorted(component.env.items())),
+    }
+
+
+def promised(component: Component, cell: Cell, lock: Lock | None) -> PromisedComponent:
+    needed = [m for m in component.recipe.modules if m.is_needed(str(cell.release.cuda), cell.target.devices)]
+    source = lock.sources.get(component.name) if lock else None
+    published = lock.environments[needs.RUNTIME].package(component.distribution) if lock else None
+    return PromisedComponent(
+        name=component.name,
+        version=component.version,
+        modules=list(component.modules) or [module.name for module in needed if module.has_kernels],
+        path=component.path,
+        sdist_sha256=source.sdist_sha256 if source else None,
+        wheel_sha256=list(published.sha256) if published and not component.is_fork else [],
+        distribution=component.distribution if component.distribution != component.name else None,
+        git=component.git,
+        patches={patch.file: patch.sha256 for patch in component.patches},
+        host_modules=[module.name for module in needed if not module.has_kernels and not component.modules],
+        jit=component.jit or component.recipe.jit,
+    )
