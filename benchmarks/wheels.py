@@ -74,7 +74,9 @@ def hotfix(scratch: Path, wheels: Path) -> bool:
     with zipfile.ZipFile(next(wheels.glob("compiled/lmcache-*/*.whl"))) as wheel:
         before = wheel.read(name).decode().splitlines(keepends=True)
     path = copy_factory(scratch / "hotfix")
-    path.with_name("fix.patch").write_text("".join(difflib.unified_diff(before, [*before, line], f"a/{name}", f"b/{name}")))
+    path.with_name("fix.patch").write_text(
+        "".join(difflib.unified_diff(before, [*before, line], f"a/{name}", f"b/{name}"))
+    )
     path.write_text(path.read_text().replace('lmcache: "0.3.14"', 'lmcache: {version: "0.3.14", patches: [fix.patch]}'))
     steps: list[Step] = []
     with empty_engine() as context:

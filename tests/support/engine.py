@@ -2,9 +2,17 @@
 
 import json
 import os
+import shutil
 import subprocess
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
+from unittest import mock
+
+from kernelkiln.build.job import BuildOptions, started
+from kernelkiln.matrix import load_matrix
+from support import ROOT
+from support.archives import write_files
 
 
 def run(*command, check=True, **options):
@@ -39,11 +47,42 @@ class Factory:
     command: list
     env: dict = field(default_factory=dict)
 
+    @classmethod
+    def copy_of_ours(cls, folder, repository="kiln-test/real"):
+        """The checkout's factory, to change. It tags into a repository of its own."""
+        for name in ("images", "src"):
+            shutil.copytree(ROOT / name, folder / name)
+        shutil.copy(ROOT / "matrix.yaml", folder)
+        factory = cls(folder, [sys.executable, "-m", "kernelkiln"])
+        factory.edit("matrix.yaml", "kernelkiln/vllm-runtime", repository)
+        return factory
+
     def kiln(self, *words, check=True):
         return run(*self.command, *words, cwd=self.folder, env=os.environ | self.env, check=check)
 
     def build(self, *words):
         return json.loads(self.kiln("build", "--json", *words).stdout)
+
+    def output_of(self, cell, stage, script):
+        """What a script prints, in a stage of the cell's own Dockerfile, with that component's sources mounted."""
+        name = stage.partition("-")[0]
+        extra = f"""{{% include "kiln/Dockerfile.j2" %}}
+FROM {stage} AS trial
+RUN --mount=type=bind,source=trial.sh,target=/trial.sh \\
+    --mount=type=bind,from={name}-source,source=/work,target=/work,rw \\
+    --mount=type=bind,from={name}-externals,source=/externals,target=/externals,rw \\
+    bash -e /trial.sh > /output
+FROM scratch AS trial-output
+COPY --from=trial /output /
+"""
+        write_files(self.folder, {"templates/Dockerfile.j2": extra, "trial.sh": script})
+        matrix = load_matrix(self.folder / "matrix.yaml")
+        try:
+            with mock.patch.dict(os.environ, self.env), started(matrix, cell, BuildOptions(), print, id) as job:
+                job.prepare(["trial"])
+                return (job.export("trial-output")[0] / "output").read_text()
+        finally:
+            shutil.rmtree(self.folder / "templates")
 
     def edit(self, name, old, new):
         text = (self.folder / name).read_text()

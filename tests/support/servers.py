@@ -93,10 +93,10 @@ def serving(answer):
             for name, value in {"Content-Length": len(body), "Cache-Control": "no-store", **headers}.items():
                 self.send_header(name, value)
             self.end_headers()
-            if self.command == "GET":
+            if self.command != "HEAD":
                 self.wfile.write(body)
 
-        do_HEAD = do_GET
+        do_HEAD = do_POST = do_GET
 
         def log_message(self, *_):
             pass

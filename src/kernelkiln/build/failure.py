@@ -34,7 +34,8 @@ _CAUSES: tuple[tuple[str, type[KilnError], str, str], ...] = (
         "make room (`docker system df` shows what Docker holds), then build again: finished stages are kept",
     ),
     (
-        r"Killed signal terminated|^\s*Killed\s*$|died due to signal 9|exit code: 137|FAILED: \[code=137\]|[Cc]annot allocate memory",
+        r"Killed signal terminated|^\s*Killed\s*$|died due to signal 9|exit code: 137"
+        r"|FAILED: \[code=137\]|[Cc]annot allocate memory",
         BuildOutOfMemoryError,
         "a process was killed, most likely for want of memory",
         "build again with {fewer_jobs}, or raise the component's `gib_per_job` in the matrix. "

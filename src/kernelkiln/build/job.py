@@ -152,7 +152,8 @@ class Job:
         """Emptied when the job ends. A second build of the cell that needs it waits its turn."""
         folder = self.matrix.folder / staging_folder(self.cell)
         folder.parent.mkdir(parents=True, exist_ok=True)
-        fcntl.flock(self._cleanup.enter_context(Path(f"{folder}.lock").open("w")), fcntl.LOCK_EX)
+        turn = folder.with_name(f"{folder.name}.lock")
+        fcntl.flock(self._cleanup.enter_context(turn.open("w")), fcntl.LOCK_EX)
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)

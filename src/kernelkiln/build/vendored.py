@@ -106,7 +106,7 @@ class VendorFolder:
         if isinstance(download, PythonFile):
             return {path.name: path for path in self.files_with(download.sha256)}
         if isinstance(download, CondaFile):
-            return {download.path: path for path in self.files_with([download.sha256])}
+            return dict(zip([download.path], self.files_with([download.sha256]), strict=False))
         if isinstance(download, Checkout | SystemPackages):
             return {path.name: path for path in self.intact_files(download)}
         return {}

@@ -34,6 +34,7 @@ _TORCHS_OWN = ("torch", "torchaudio", "torchcodec", "torchvision", "triton")
 _SKIPPED = "look in the log of its wheel stage for why it left its CUDA extension out"
 
 Records = Mapping[str, Mapping[str, Any]]
+_NO_RECORDS: Records = {}
 
 
 def read_records(folder: Path) -> dict[str, dict[str, Any]]:
@@ -41,10 +42,10 @@ def read_records(folder: Path) -> dict[str, dict[str, Any]]:
     return {path.parent.name: json.loads(path.read_text()) for path in folder.glob(f"*/{COMPILE_RECORD}")}
 
 
-def hold_to(promise: Promise, environment: Path, records: Records = {}) -> Report:
+def hold_to(promise: Promise, environment: Path, records: Records = _NO_RECORDS) -> Report:
     """The audit of the environment, with what is wrong with its components in front."""
     report = audit(f"dir:{environment}", _policy(promise))
-    faults = []
+    faults: list[Finding] = []
     for component in promise.components:
         ahead_of_time = records.get(component.name, {}).get("ahead_of_time", [])
         found = list(_absences(component, report, has_kernels=bool(ahead_of_time)))
@@ -103,7 +104,9 @@ def _failed_imports(
     package = _installed(component, report)
     modules = component.modules or (package and _modules_with_kernels(package)) or [component.name.replace("-", "_")]
     remedy = "compile it against this image's packages"
-    if (error := import_error(environment, [*modules, *component.host_modules])) or (ahead_of_time and (error := ahead_of_time_error(environment, ahead_of_time))):
+    if (error := import_error(environment, [*modules, *component.host_modules])) or (
+        ahead_of_time and (error := ahead_of_time_error(environment, ahead_of_time))
+    ):
         yield _fault(component, IMPORT_FAILED, error, remedy)
 
 
@@ -131,7 +134,7 @@ def manifest(
     report: Report,
     origins: Mapping[str, str],
     bases: Mapping[str, Mapping[str, str | None]],
-    records: Records = {},
+    records: Records = _NO_RECORDS,
 ) -> dict[str, Any]:
     """What was promised, joined to what was found."""
     components = {c.package: _provenance(c, origins) | dict(records.get(c.name, {})) for c in promise.components}

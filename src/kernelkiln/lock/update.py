@@ -174,7 +174,8 @@ def _require_component_files(matrix: Matrix, cell: Cell, lock: Lock) -> None:
     for component in cell.release.components:
         package = lock.environments[needs.RUNTIME].package(component.distribution)
         if component.prebuilt and not (package and package.sha256):
-            message = f"{component.name} {component.version} has no wheel for Python {cell.release.python} on {cell.target.cpu}"
+            platform = f"Python {cell.release.python} on {cell.target.cpu}"
+            message = f"{component.name} {component.version} has no wheel for {platform}"
             raise InputError(message, "remove `prebuilt`", str(matrix.path))
 
 

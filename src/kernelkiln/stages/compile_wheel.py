@@ -121,7 +121,7 @@ def as_cmake(cmake: str, words: list[str]) -> NoReturn:
 
 def split_targets(words: list[str]) -> tuple[list[str], list[str]]:
     """The arguments of `cmake --build` without its targets, and those targets."""
-    rest, targets, listing = [], [], False
+    rest, targets, listing = list[str](), list[str](), False
     for position, word in enumerate(words):
         if word == "--":
             return rest + words[position:], targets
@@ -160,8 +160,8 @@ def build(goal: str, name: str, left_out: list[str], then: list[str]) -> None:
     forbid_network()
     install_shims()
     as_a_checkout()
-    options = ["--verbose", "--no-cache-dir", "--no-deps", "--no-index", "--no-build-isolation"]
-    pip = ["/opt/python/bin/python3", "-m", "pip", "--python", sys.prefix, "wheel", *options, "-w", WHEELS, SOURCE]
+    options = ["--verbose", "--no-cache-dir", "--no-deps", "--no-index", "--no-build-isolation", f"-w{WHEELS}"]
+    pip = ["/opt/python/bin/python3", "-m", "pip", "--python", sys.prefix, "wheel", *options, str(SOURCE)]
     if goal == "plan":
         PLAN.mkdir()
         result = subprocess.run(pip, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
