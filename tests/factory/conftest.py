@@ -1,5 +1,4 @@
 import os
-from pathlib import Path
 
 import pytest
 from support.matrices import write_matrix
@@ -34,7 +33,7 @@ def packages(folder, tmp_path_factory, monkeypatch, registry):
     served.add_conda("python", "3.12.1", BEFORE, ["openssl"])
     served.add_conda("openssl", "3.0.0", BEFORE)
     served.add_conda("cuda-version", "12.9", BEFORE)
-    requests = needs.requests_for(load_matrix().cells[0].release, Path())
+    requests = needs.shared_requests(load_matrix().cells[0].release, {})
     for name in ("pip", *(spec for spec in requests[needs.BUILD_TOOLKIT].requirements if " " not in spec)):
         served.add_conda(name, "12.9.1", BEFORE)
 

@@ -10,7 +10,7 @@ _NEXT_STEPS = """Edit matrix.yaml, then:
   kiln check
   kiln lock
   kiln render
-  kiln build 1.0.1-sm120 --prebuilt vllm"""
+  kiln build 1.0.1-sm120 --prebuilt vllm --prebuilt flashinfer"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

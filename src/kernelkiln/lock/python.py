@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime, timedelta, timezone
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,12 @@ class Published:
 
     sdist: tuple[str, str] | None
     wheels: dict[str, str]
+    # Of its last upload, where the index tells.
+    day: date | None = None
+
+
+def end_of(day: str) -> datetime:
+    return datetime.fromisoformat(day).replace(tzinfo=timezone.utc) + timedelta(days=1)
 
 
 class PythonResolver:
@@ -68,12 +74,8 @@ class PythonResolver:
         request = Request(manager="python", requirements=pins, python=python)
         env = {} if patient else {"UV_HTTP_TIMEOUT": "15", "UV_HTTP_RETRIES": "2"}
         settings = _metadata(dict.fromkeys(versions.items(), ()))
-        return {
-            entry["name"]: Published(
-                _located(entry["sdist"]) if "sdist" in entry else None, dict(map(_located, entry.get("wheels", ())))
-            )
-            for entry in self._compile(request, ["--no-deps", "--refresh"], settings, (), env)
-        }
+        entries = self._compile(request, ["--no-deps", "--refresh"], settings, (), env)
+        return {entry["name"]: _published(entry) for entry in entries}
 
     def published(self, name: str, version: str, python: str) -> Published | None:
         try:
@@ -136,6 +138,12 @@ def _metadata(requirements: Mapping[tuple[str, str], Sequence[str]]) -> str:
         f'[[dependency-metadata]]\nname = "{name}"\nversion = "{version}"\nrequires-dist = {json.dumps(list(needs))}\n'
         for (name, version), needs in requirements.items()
     )
+
+
+def _published(entry: dict[str, Any]) -> Published:
+    wheels, sdist = entry.get("wheels", []), entry.get("sdist")
+    days = [file["upload-time"].date() for file in (*wheels, sdist or {}) if "upload-time" in file]
+    return Published(_located(sdist) if sdist else None, dict(map(_located, wheels)), max(days, default=None))
 
 
 def _located(file: dict[str, Any]) -> tuple[str, str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timezone
 
 from kernelkiln.components.torch import ships_with_torch
 from kernelkiln.errors import InputError, KilnError, Problem
@@ -13,7 +13,7 @@ from kernelkiln.host.network import NetworkSettings
 from kernelkiln.lock import needs
 from kernelkiln.lock.conda import CondaResolver
 from kernelkiln.lock.cuda_major import of_another_major, replacements
-from kernelkiln.lock.python import PythonResolver
+from kernelkiln.lock.python import PythonResolver, end_of
 from kernelkiln.lock.sources import SourceResolver
 from kernelkiln.lock.store import base_images
 from kernelkiln.matrix import Cell, Matrix, Release
@@ -107,7 +107,7 @@ class _Resolver:
     def refresh(self, name: str, request: Request, old: Environment | None, moving: Collection[str]) -> Environment:
         if old and old.request == request and not any(map(old.package, moving)):
             return old
-        cutoff = _end_of(request.as_of) if request.as_of else None
+        cutoff = end_of(request.as_of) if request.as_of else None
         later_cutoffs = {
             package: upgrade.until
             for package, upgrade in self.upgrades.items()
@@ -141,10 +141,6 @@ class _Resolver:
 
 def _cuda_major(release: Release) -> str:
     return str(release.cuda).partition(".")[0]
-
-
-def _end_of(day: str) -> datetime:
-    return datetime.fromisoformat(day).replace(tzinfo=timezone.utc) + timedelta(days=1)
 
 
 def _bases(cell: Cell, old: Lock | None, moving: Collection[str]) -> dict[str, Base]:

@@ -1,0 +1,78 @@
+"""A release's settings, from what the metadata of a vLLM or a Dynamo pins."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from datetime import date, datetime, timezone
+
+from packaging.version import InvalidVersion, Version
+
+from kernelkiln.errors import InputError
+from kernelkiln.host.network import NetworkSettings
+from kernelkiln.lock.python import PythonResolver, end_of
+from kernelkiln.records.lock import Request
+
+# Older ones have no connector that today's vLLM can call.
+_LMCACHE = "lmcache>=0.3.9"
+_CUDA_RUNTIME = re.compile(r"nvidia-cuda-runtime(-cu\d+)?")
+
+
+@dataclass
+class Row:
+    name: str
+    # As the matrix spells them.
+    settings: dict[str, str | list[str]]
+    notes: list[str] = field(default_factory=list)
+
+
+def row_for(wanted: str, python: str, cuda: str | None, as_of: date | None, network: NetworkSettings) -> Row:
+    """`wanted` is vllm-VERSION, or a version of Dynamo."""
+    package, version = _parse(wanted)
+    resolver = PythonResolver(network, (), "x86_64")
+    if not (published := resolver.published(package, version, python)):
+        raise InputError(f"the index has no {package} {version} for Python {python}", "check it, or pass --python")
+    day = (as_of or published.day or datetime.now(timezone.utc).date()).isoformat()
+
+    def resolve(*requirements: str) -> dict[str, str]:
+        request = Request(manager="python", requirements=requirements, python=python)
+        return {found.name: found.version for found in resolver.resolve(request, end_of(day))}
+
+    requirement = f"vllm=={version}" if package == "vllm" else f"ai-dynamo[vllm]=={version}"
+    try:
+        pins = resolve(requirement)
+    except InputError as error:
+        raise InputError(f"as of {day}, {error.message}", "pass a later --as-of, or another --python") from None
+    if not {"vllm", "torch"} <= pins.keys():
+        raise InputError(f"{requirement} does not bring vLLM and torch", "write the release by hand")
+    notes = []
+    try:
+        # With the two held, so that LMCache gives way and they do not.
+        pins = resolve(requirement, _LMCACHE, *(f"{name}=={pins[name]}" for name in ("vllm", "torch")))
+    except InputError:
+        notes.append(f"no LMCache resolves beside it as of {day}, so the release has none")
+    names = {"torch": "torch", "vllm": "vllm", "flashinfer": "flashinfer-python", "lmcache": "lmcache"}
+    settings: dict[str, str | list[str]] = {
+        "python": python,
+        "cuda": cuda or _cuda_of(resolve(f"torch=={pins['torch']}")),
+        **{key: pins[name] for key, name in names.items() if name in pins},
+        **({} if package == "vllm" else {"packages": [requirement]}),
+        "as_of": day,
+    }
+    return Row(f"vllm-{version}" if package == "vllm" else version, settings, notes)
+
+
+def _parse(wanted: str) -> tuple[str, str]:
+    found = re.fullmatch(r"(?:(vllm|(?:ai-)?dynamo)(?:-|==| +))?(.*)", wanted.strip().lower(), re.DOTALL)
+    assert found
+    try:
+        return "vllm" if found[1] == "vllm" else "ai-dynamo", str(Version(found[2]))
+    except InvalidVersion:
+        raise InputError(f"{wanted!r} names no release", "write vllm-0.25.0, or a Dynamo's version: 1.0.1") from None
+
+
+def _cuda_of(torchs_needs: dict[str, str]) -> str:
+    for name, version in torchs_needs.items():
+        if _CUDA_RUNTIME.fullmatch(name):
+            return ".".join(version.split(".")[:2])
+    raise InputError(f"torch {torchs_needs['torch']} does not say which CUDA it is built with", "pass --cuda")
