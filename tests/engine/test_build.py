@@ -14,6 +14,7 @@ from support.servers import serving
 
 from kernelkiln.build.buildx import buildx_command
 from kernelkiln.build.secrets import write_secrets
+from kernelkiln.host.docker import find_engine
 from kernelkiln.host.network import NetworkSettings
 
 pytestmark = pytest.mark.docker
@@ -153,10 +154,33 @@ def test_a_changed_kiln_from_a_git_url_compiles_nothing(factory, sources, instal
 def test_docker_builds_the_rendered_files_with_no_kiln(factory, built, tmp_path):
     network = NetworkSettings.of_this_machine()
     base = inspect(built["image"])["Config"]["Labels"]["org.opencontainers.image.base.name"]
-    options = [f"--build-arg={role}_BASE={base}" for role in ("BUILD", "RUNTIME")] + write_secrets(network, 2, tmp_path)
+    options = [f"--build-arg={role}_BASE={base}" for role in ("BUILD", "RUNTIME")]
+    options += [f"--secret={secret}" for secret in write_secrets(network, {}, tmp_path)]
     options += ["--network=host", "--load", f"--tag={factory.repository}:plain", f"--file=images/{CELL}/Dockerfile"]
     run(*buildx_command(network, print), "build", *options, ".", cwd=factory.folder)
     assert inspect(f"{factory.repository}:plain")["Config"]["Labels"]["io.kernelkiln.status"] == "audited"
+
+
+def test_bake_builds_a_releases_cells(factory, built, tmp_path):
+    network = NetworkSettings.of_this_machine()
+    base = inspect(built["image"])["Config"]["Labels"]["org.opencontainers.image.base.name"]
+    factory.kiln("render")
+    settings = [f"args.{role}_BASE={base}" for role in ("BUILD", "RUNTIME")] + ["network=host"]
+    settings += [f"secrets={secret}" for secret in write_secrets(network, {}, tmp_path)]
+    options = ["--allow=network.host", f"--allow=fs.read={tmp_path}", *(f"--set=*.{setting}" for setting in settings)]
+    bake = [*buildx_command(network, print), "bake", "--file=images/docker-bake.json", "--load"]
+    run(*bake, *options, "release_tiny", cwd=factory.folder)
+    assert inspect(f"{factory.repository}:{CELL}")["Config"]["Labels"]["io.kernelkiln.status"] == "audited"
+
+
+def test_an_engine_that_cannot_export_a_cache_says_so_and_reuses_wheels(factory, registry):
+    if find_engine().has_containerd_store:
+        pytest.skip("this engine can export a cache")
+    words = (CELL, "--cache", f"{registry}/cache", "--builder", "default")
+    assert "cannot export a cache" in factory.kiln("build", *words).stderr
+    assert factory.build(*words)["reused"] == ["tiny"]
+    next(factory.folder.glob(".kiln/wheels/compiled/tiny-*/*.whl")).write_text("cut short")
+    assert "the exported wheel is damaged" in factory.kiln("build", *words, check=False).stderr
 
 
 def processes_with(text):

@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 from support import ROOT
 from support.archives import write_files
+from support.engine import Factory
 from support.servers import free_port, serving
 
 from kernelkiln.build import capacity, sources
 from kernelkiln.build.base import debian_suite
-from kernelkiln.build.secrets import settings_script, write_secrets
+from kernelkiln.build.secrets import proxy_arguments, settings_script, write_secrets
 from kernelkiln.errors import HostError
 from kernelkiln.host.docker import Engine
 from kernelkiln.host.network import NetworkSettings
@@ -34,7 +35,8 @@ def cell():
     ("words", "code", "message"),
     [
         (["1.0.1-sm12"], 2, "did you mean `1.0.1-sm120`?"),
-        (["1.0.1-sm120"], 2, "pass --prebuilt vllm"),
+        (["1.0.1-sm120", "--cache", "Registry/X:tag"], 2, "not an image repository"),
+        (["1.0.1-sm120", "--wheels-only"], 2, "add --wheels DIR"),
         (["1.0.1-sm120", "--prebuilt", "vlm"], 2, "did you mean `vllm`?"),
         (["1.0.1-sm120", "--jobs", "0"], 2, "not a number of jobs"),
         (["1.0.1-sm120", "--prebuilt", "vLLM"], 3, "Docker is not installed"),
@@ -54,6 +56,24 @@ def test_an_engine_that_does_not_answer(kiln, monkeypatch, tmp_path):
     assert (outcome.code, outcome.json["error"]["kind"]) == (3, "environment")
 
 
+@pytest.mark.docker
+def test_sources_that_cannot_be_reached_are_named_with_the_ways_round(kiln, monkeypatch, tmp_path):
+    monkeypatch.setenv("KILN_GIT_MIRROR", f"http://me:hunter2@127.0.0.1:{free_port()}")
+    monkeypatch.setattr(capacity, "check_disk", lambda *_: None)
+    monkeypatch.setattr(capacity, "check_memory", lambda *_: None)
+    outcome = kiln("build", "1.0.1-sm120", "--matrix", Factory.copy_of_ours(tmp_path).folder / "matrix.yaml")
+    named = ("cutlass", "flash-attention", "FlashMLA", "qutlass", "triton")
+    offered = ("KILN_GIT_MIRROR", "--from DIR", "--prebuilt vllm")
+    assert (outcome.code, [text for text in (*named, *offered) if text not in outcome.err]) == (3, [])
+    assert "hunter2" not in outcome.err
+
+
+@pytest.mark.docker
+def test_a_builder_that_does_not_exist(kiln):
+    outcome = kiln("build", "1.0.1-sm120", "--builder", "absent", *SHIPPED)
+    assert (outcome.code, "docker buildx create" in outcome.err) == (3, True)
+
+
 def test_tags_name_what_is_prebuilt(cell):
     assert [cell.tag(), cell.tag(["vllm", "lmcache"])] == ["1.0.1-sm120", "1.0.1-sm120-prebuilt-lmcache-vllm"]
 
@@ -66,11 +86,11 @@ def test_an_engine_that_cannot_build_the_cell(cell, change, message):
 
 
 @pytest.mark.parametrize(
-    ("cores", "gib", "components", "jobs"),
-    [(2, 24, 1, 2), (64, 16, 1, 5), (64, 512, 2, 32), (64, 16, 2, 2), (8, 2, 1, 1)],
+    ("cores", "gib", "gib_per_job", "jobs"),
+    [(2, 24, None, 2), (64, 16, None, 5), (64, 512, None, 64), (64, 16, 7, 2), (8, 2, None, 1)],
 )
-def test_jobs_follow_cores_and_memory(cores, gib, components, jobs):
-    assert capacity.compile_jobs(Resources(cores, gib * GIB), [LMCACHE] * components) == jobs
+def test_jobs_follow_cores_and_memory(cores, gib, gib_per_job, jobs):
+    assert capacity.compile_jobs(Resources(cores, gib * GIB), replace(LMCACHE, gib_per_job=gib_per_job)) == jobs
 
 
 def test_too_little_memory():
@@ -185,8 +205,8 @@ def test_settings_reach_the_shell_as_text_and_no_command_line(folder, monkeypatc
     assert subprocess.run(["bash", "-c", script], capture_output=True, text=True).stdout == index
     assert not Path("pwned").exists()
     monkeypatch.setenv("https_proxy", "http://me:hunter2@proxy.example")
-    arguments = write_secrets(NetworkSettings(python_index=index), 2, folder)
-    assert "https_proxy" in arguments
+    arguments = write_secrets(NetworkSettings(python_index=index), {}, folder) + proxy_arguments()
+    assert "--build-arg=https_proxy" in arguments
     assert ".example" not in " ".join(arguments)
 
 

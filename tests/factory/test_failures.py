@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from kernelkiln.build.failure import explain, lost_its_connection
 from kernelkiln.build.progress import Progress
 
-COMPILE = "#9 [lmcache-from-source 3/3] RUN --mount=type=secret,id=kiln-jobs     export MAX_JOBS=2"
+COMPILE = "#9 [lmcache-compiled 1/1] RUN --mount=type=secret,id=kiln-jobs     python /tmp/compile_wheel.py wheel"
+DOWNLOAD = "#9 [build-env 3/3] RUN uv pip install"
 FAILED = "#9 ERROR: executor failed running [/bin/bash]: exit code: 1"
 
 
@@ -28,17 +29,25 @@ def followed(*lines):
         ("OSError: [Errno 28] No space left on device", "environment", 3, "make room"),
         ("Hash mismatch for `torch==2.9.1`", "build-failed", 1, "do not relock"),
         ("Failed to fetch: `https://me:hunter2@mirror.example/a.whl`", "environment", 3, "the mirror"),
+        ("fatal: Could not resolve host: git.example", "build-failed", 1, "a compile has none"),
         ("mem.cu(12): error: identifier is undefined", "build-failed", 1, "fix the source"),
     ],
 )
 def test_a_failure_is_told_by_its_cause(line, kind, code, remedy):
     noise = [f"#9 2.{number} copying file {number}" for number in range(500)]
-    error = explain(followed(COMPILE, *noise, f"#9 3.1 {line}", *noise, FAILED), Path("build.log"))
+    step = DOWNLOAD if line.startswith(("Hash", "Failed")) else COMPILE
+    error = explain(followed(step, *noise, f"#9 3.1 {line}", *noise, FAILED), Path("build.log"))
     assert (error.kind, error.exit_code, error.place) == (kind, code, "build.log")
     assert remedy in error.remedy
     assert line[:15] in error.message
     assert "hunter2" not in error.message
     assert error.message.count("\n") <= 3
+
+
+def test_a_compiler_killed_for_memory_names_the_settings():
+    error = explain(followed(COMPILE, "#9 3.1 Killed", FAILED), Path("build.log"), {"lmcache": 8})
+    assert "--jobs 4 (it had 8)" in error.remedy
+    assert "gib_per_job" in error.remedy
 
 
 def test_only_a_lost_session_is_tried_again():
@@ -47,7 +56,7 @@ def test_only_a_lost_session_is_tried_again():
 
 
 def test_a_cached_or_cancelled_compile_is_not_counted():
-    assert followed(COMPILE, "#9 DONE 5.0s").compiled_stages() == ["lmcache-from-source"]
+    assert followed(COMPILE, "#9 DONE 5.0s").compiled_stages() == ["lmcache-compiled"]
     assert followed(COMPILE, "#9 CACHED").compiled_stages() == followed(COMPILE, "#9 CANCELED").compiled_stages() == []
 
 

@@ -66,7 +66,17 @@ def test_a_missing_arch(gate):
 
 @pytest.mark.parametrize("change", [{"name": "other"}, {"version": "1.1"}])
 def test_a_component_that_is_absent(gate, change):
-    assert gate(**change).rules == ["component-missing"]
+    assert gate(promise=replace(PROMISE, prebuilt_packages=["other"]), **change).rules == ["component-missing"]
+
+
+def test_device_code_must_be_compiled_here_the_vendors_or_declared(gate, folder):
+    site = folder / f"env/lib/python{sysconfig.get_python_version()}/site-packages"
+    for name, file in {"nvidia-cublas-cu12": "nvidia/libcublas.so", "stowaway": "stowaway/_C.abi3.so"}.items():
+        write_files(site, distribution(name, "1.0", {file: gate.extension("80 120")}))
+    assert [(error["rule"], error["package"]) for error in gate().errors] == [("undeclared-device-code", "stowaway")]
+    assert gate(promise=replace(PROMISE, prebuilt_packages=["stowaway"])).code == 0
+    accounted = json.loads((folder / "manifest.json").read_text())["device_code"]
+    assert accounted == {"nvidia-cublas-cu12": "vendor", "pkg": "compiled here", "stowaway": "prebuilt"}
 
 
 def test_a_component_with_no_device_code(gate, tmp_path):

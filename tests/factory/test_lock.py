@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,8 @@ from support.archives import OciImage
 from support.servers import free_port, push
 
 from kernelkiln.errors import InputError
+from kernelkiln.lock.cuda_major import of_another_major
+from kernelkiln.matrix import load_matrix
 from kernelkiln.records.lock import Lock
 
 LOCK = Path("images/locks/r-x86_64.json")
@@ -110,6 +113,26 @@ def test_a_conflict_is_explained_in_the_resolvers_words_and_an_override_settles_
     locked.write_matrix(packages="[old, new]", overrides="[urllib3==2.0]")
     assert kiln("lock").code == 0
     assert version_of("urllib3") == "2.0"
+
+
+def test_one_cuda_major_is_kept(kiln, packages):
+    for major in ("12", "13"):
+        packages.add_python(f"cupy-cuda{major}x", "14.0", "2026-01-01")
+    packages.add_python("only-cu13", "1.0", "2026-01-01")
+    packages.add_python("wants-13", "1.0", "2026-01-01", ["cupy-cuda13x", "only-cu13"])
+    packages.write_matrix(packages="[wants-13]")
+    assert "only-cu13 is built for another CUDA major" in kiln("lock").err
+    assert [p.name for p in lock().environments["runtime"].packages if "cupy" in p.name] == ["cupy-cuda12x"]
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "images/locks").glob("*.json")), ids=lambda path: path.stem)
+def test_each_shipped_lock_has_compilers_that_match_its_headers(path):
+    environments = Lock.parse(path.read_text(), "lock").environments
+    cuda = next(c.release.cuda for c in load_matrix(ROOT / "matrix.yaml").cells if c.lock_name == path.stem)
+    packages = [package for environment in environments.values() for package in environment.packages]
+    compilers = [p for p in packages if re.fullmatch(r"(nvidia-)?(cuda-)?(nvcc(-tools)?|nvvm|crt)", p.name)]
+    assert [p.name for p in compilers if not p.version.startswith(f"{cuda}.")] == []
+    assert of_another_major(packages, cuda[:2]) == []
 
 
 def test_a_python_that_the_channel_lacks(kiln, packages):

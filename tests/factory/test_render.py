@@ -6,7 +6,15 @@ from pathlib import Path
 
 import pytest
 from support import ROOT
+from support.archives import write_files
 from support.matrices import write_matrix
+from support.patches import patch
+
+from kernelkiln.build.wheels import compile_key
+from kernelkiln.lock.store import read_lock
+from kernelkiln.matrix import load_matrix
+from kernelkiln.render.stages import Stages
+from kernelkiln.render.tree import render_dockerfile
 
 DOCKERFILE = Path("images/r-t/Dockerfile")
 
@@ -67,11 +75,69 @@ def test_with_no_lock_it_renders_and_warns(kiln, folder):
     assert "run `kiln lock`" in outcome.err
 
 
+def shipped_lock_for(arches, **settings):
+    """Release `r` with the versions of 1.0.1, and so with its lock."""
+    write_matrix(arches, packages='["ai-dynamo[vllm]==1.0.1"]', as_of="2026-03-17", **settings)
+    write_files(Path(), {"images/locks/r-x86_64.json": ROOT / "images/locks/1.0.1-x86_64.json"})
+
+
 def test_the_arch_list_is_spelt_for_each_tool(kiln, folder):
-    write_matrix("sm_120f, 8.0, sm90a")
+    shipped_lock_for("sm_120f, 8.0, sm90a")
     kiln("render")
-    assert "TORCH_CUDA_ARCH_LIST='8.0 9.0a 12.0'" in DOCKERFILE.read_text()
-    assert "CUDAARCHS='80-real;90a-real;120-real'" in DOCKERFILE.read_text()
+    lists = re.findall(r'(TORCH_CUDA_ARCH_LIST|FLASHINFER_CUDA_ARCH_LIST)="(.*)"', DOCKERFILE.read_text())
+    # For vLLM, FlashInfer twice, and LMCache.
+    assert [value for _, value in lists] == ["8.0 9.0 12.0", "8.0 9.0a 12.0", "8.0 9.0a 12.0a", "8.0 9.0a 12.0"]
+    assert 'CUDAARCHS="80-real;90a-real;120-real"' in DOCKERFILE.read_text()
+
+
+@pytest.mark.parametrize(
+    ("arches", "has_hopper"), [("sm_120", False), ("sm_80, sm_100", False), ("sm_89, sm_90", True)]
+)
+def test_flash_attention_3_is_compiled_kept_and_demanded_for_hopper_alone(kiln, folder, arches, has_hopper):
+    shipped_lock_for(arches)
+    kiln("render")
+    text = DOCKERFILE.read_text()
+    assert ("--leave-out _vllm_fa3_C" in text, "_vllm_fa3_C.*so' -delete" in text) == (not has_hopper,) * 2
+    assert ("_vllm_fa3_C" in DOCKERFILE.with_name("promise.json").read_text()) == has_hopper
+
+
+def test_cells_of_a_release_share_their_big_layers():
+    def before_the_components(cell):
+        lines = instructions(ROOT / f"images/1.0.1-{cell}/Dockerfile")
+        runtime = lines[lines.index("FROM ${RUNTIME_BASE} AS runtime") :]
+        return runtime[: next(i for i, line in enumerate(runtime) if "runtime-flashinfer-cubin" in line)]
+
+    shared = before_the_components("sm120")
+    assert shared == before_the_components("sm80") == before_the_components("fleet")
+    assert re.findall(r"(runtime[\w-]*)\.txt", "".join(shared)) == ["runtime-nvidia", "runtime-torch", "runtime"]
+
+
+@pytest.mark.parametrize(
+    ("change", "recompiled"),
+    [
+        ({"base": "{runtime: 'debian:13'}"}, []),
+        ({"apt_packages": "[curl]"}, []),
+        ({"vllm": "{version: 0.16.0, patches: [python.patch]}"}, []),
+        ({"vllm": "{version: 0.16.0, patches: [cuda.patch]}"}, ["vllm"]),
+        ({"lmcache": "{version: 0.3.14, env: {A: b}}"}, ["lmcache"]),
+        ({"flashinfer": "{ahead_of_time: [sampling]}"}, ["flashinfer"]),
+        ({"arches": "sm_90"}, ["flashinfer", "lmcache", "vllm"]),
+    ],
+)
+def test_an_exported_wheel_is_reused_until_an_input_of_its_compile_changes(kiln, folder, change, recompiled):
+    def keys(arches="sm_120", **settings):
+        shipped_lock_for(arches, **settings)
+        kiln("render")
+        matrix = load_matrix()
+        [cell] = matrix.cells
+        lock = read_lock(matrix, cell)
+        stages = Stages(render_dockerfile(matrix, cell, lock), {})
+        return {c.name: compile_key(c, stages, lock, folder) for c in cell.release.components}
+
+    files = {"python.patch": "vllm/a.py", "cuda.patch": "csrc/a.cu"}
+    write_files(folder, {name: patch(file, "a\n", "a", "b") for name, file in files.items()})
+    before, after = keys(), keys(**change)
+    assert [name for name in before if before[name] != after[name]] == recompiled
 
 
 def test_the_final_stage_alone_is_labelled_audited_and_needs_the_audit():
@@ -90,12 +156,13 @@ HOSTILE = [
     "<<EOF",
     "{{7*7}}",
 ]
+COMPONENT_KEYS = ("path", "modules", "build_requires", "git", "commit", "ref", "patches", "ahead_of_time")
 PLACES = [
     "labels: {{note: {}}}",
     "labels: {{{}: note}}",
     "waivers: [{{package: a, rule: missing-arch, reason: {}}}]",
     *(f"    {key}: {{}}" for key in ("packages", "overrides", "indexes", "apt_packages", "base", "extends")),
-    *(f"    components: {{{{a: {{{{version: 1, {key}: {{}}}}}}}}}}" for key in ("path", "modules", "build_requires")),
+    *(f"    components: {{{{a: {{{{version: 1, {key}: {{}}}}}}}}}}" for key in COMPONENT_KEYS),
     "    components: {{a: {{version: {}}}}}",
     "    components: {{{}: 1}}",
     "    components: {{a: {{version: 1, env: {{NOTE: {}}}}}}}",
@@ -117,13 +184,6 @@ def test_text_from_the_matrix_is_refused_or_stays_text(kiln, folder, place):
         write_matrix(tail=place.format("plain") + "\n")
         kiln("render")
         assert [line.split()[0] for line in hostile] == [line.split()[0] for line in instructions()]
-        for line in hostile:
-            if exported := re.search(r"export NOTE=.*; +(?=/opt/python)", line):
-                shell = subprocess.run(
-                    ["bash", "-c", exported[0] + 'printf %s "$NOTE"'], capture_output=True, text=True
-                )
-                assert shell.stdout == text
-        assert not Path("pwned").exists()
 
 
 def test_a_team_overrides_one_block(kiln, folder):

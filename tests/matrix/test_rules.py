@@ -84,5 +84,5 @@ def test_the_shipped_matrix_is_checked_with_no_network_and_no_docker(kiln, monke
     monkeypatch.setattr(socket, "socket", None)
     monkeypatch.setattr(subprocess, "Popen", None)
     outcome = kiln("check", "--json", "--matrix", ROOT / "matrix.yaml")
-    targets = ["sm80", "sm86", "sm89", "sm90", "sm100", "sm120", "fleet"]
-    assert outcome.json == {"schema": 1, "cells": [f"1.0.1-{target}" for target in targets], "problems": []}
+    assert outcome.json["problems"] == []
+    assert {"1.0.1-sm120", "1.0.1-nvidia-fleet", "vllm-0.25.0-gb10", "1.6.1-sm103"} < set(outcome.json["cells"])

@@ -44,7 +44,8 @@ def test_the_plan_for_sm_103_fails_with_cuda_12_9_and_nothing_is_compiled(tmp_pa
         code, plan = plan_of(factory, "1.0.1-sm103")
         failed = factory.kiln("build", "1.0.1-sm103", "--wheels-only", "--wheels", "wheels", *ONLY_VLLM, check=False)
     assert (code, plan["verdict"]) == (1, "fail")
-    assert any("sm_101a, and could not run on sm_103" in finding["message"] for finding in plan["findings"])
+    lost = {finding["feature"]: finding["message"] for finding in plan["findings"]}
+    assert lost["FP8 GEMM"].endswith("would be compiled for sm_101a")
     assert (failed.returncode, "the plan check failed, so nothing was compiled" in failed.stderr) == (1, True)
 
 

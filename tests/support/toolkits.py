@@ -5,6 +5,7 @@ import platform
 import re
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import rattler
@@ -104,6 +105,12 @@ class Toolkit:
     def standalone(self, kind, arches, *flags):
         source = "__global__ void scale(float *x) { x[threadIdx.x] *= 2; }"
         return self._nvcc(f".{kind}", f"-{kind}", *gencode(arches), *flags, source=source)
+
+    def cubins(self, path):
+        """The bytes of each, by the name that cuobjdump gives it."""
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run([self.prefix / "bin/cuobjdump", "-xelf", "all", path], cwd=folder, check=True)
+            return {cubin.name: cubin.read_bytes() for cubin in Path(folder).iterdir()}
 
     def cuobjdump(self, path):
         """Each cubin and PTX in the file's order, as NVIDIA's own tool lists them. It drops the `f` of a family."""

@@ -89,7 +89,7 @@ def check_plan(promise: Promise, name: str, text: str, place: str) -> Plan:
         if written["commands"] is None:
             return Plan(name, None, Counter(), [])
         known, asked = list(map(_unit, written["commands"])), set(written["targets"])
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"this is not a compile plan: {error!r}", "build again", place) from None
     # A target that is not asked for may still be built, as a library of one that is. A module never is.
     skipped = {unit.target for unit in known if asked and unit.target not in asked and unit.target.startswith("_")}

@@ -27,6 +27,7 @@ _TOKEN = re.compile(
       | (?P<word>[()] | (?:[^\s()\#"\\]|\\.)+)""",
     re.VERBOSE | re.DOTALL,
 )
+_ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "\n": ""}
 _VARIABLE = re.compile(r"\$\{([^${}]*)\}")
 _GITHUB_ARCHIVE = re.compile(
     r"https://(?:codeload\.github\.com/([^/]+/[^/]+)/(?:tar\.gz|zip)/(?:refs/\w+/)?(.+)"
@@ -72,7 +73,7 @@ def commands(text: str) -> Iterator[tuple[str, list[str]]]:
         if depth == 0:
             yield name, arguments
         elif token["quoted"] is not None:
-            arguments.append(re.sub(r"\\(.)", r"\1", token["quoted"]))
+            arguments.append(re.sub(r"(?s)\\(.)", lambda pair: _ESCAPED.get(pair[1], pair[1]), token["quoted"]))
         elif word or token["bracket"] is not None:
             arguments.append(word or token["bracket"])
 

@@ -183,7 +183,16 @@ def build(goal: str, name: str, left_out: list[str], then: list[str]) -> None:
     (WHEELS / "compiled.json").write_text(json.dumps(record))
     if then and (code := subprocess.run([sys.executable, *then]).returncode):
         sys.exit(code)
-    subprocess.run(["ccache", "--show-log-stats"])
+    print(cache_summary())
+
+
+def cache_summary() -> str:
+    log = Path(CCACHE["CCACHE_STATSLOG"])
+    # For each call: a line that names the source, and then its counters. CMake's own trials are no part of the project.
+    calls = re.split(r"(?m)^# ", log.read_text() if log.exists() else "")
+    own = [call for call in calls if not re.search(r"CMakeScratch|CMakeTmp|CompilerId|CompilerABI", call)]
+    hits, misses = (sum(word in call for call in own) for word in ("_cache_hit", "\ncache_miss"))
+    return f"ccache supplied {hits} of {hits + misses} objects"
 
 
 def main() -> None:

@@ -1,0 +1,3 @@
+#include "factors.h"
+
+__global__ void scale(int *values) { values[threadIdx.x] *= FACTOR; }
