@@ -44,23 +44,46 @@ def tests(session: nox.Session) -> None:
     python(session, "-m", "pytest", *session.posargs)
 
 
+def real_tests(session: nox.Session, file: str) -> None:
+    python(session, "-m", "pytest", "-m", "real", f"tests/real/{file}", "-v", "-s", *session.posargs)
+
+
 @nox.session(python=False, default=False, name="real-build")
 def real_build(session: nox.Session) -> None:
-    """Build the real sm120 image and check it. This is the slow one."""
-    python(session, "-m", "pytest", "-m", "real", "tests/real/test_image.py", "-v", "-s", *session.posargs)
+    """Build the README's sm120 image and check it."""
+    real_tests(session, "test_image.py")
+
+
+@nox.session(python=False, default=False, name="real-vllm")
+def real_vllm(session: nox.Session) -> None:
+    """Configure real vLLM, and compile part of it. Its externals are stand-ins."""
+    real_tests(session, "test_vllm.py")
+
+
+@nox.session(python=False, default=False, name="real-cuda13")
+def real_cuda13(session: nox.Session) -> None:
+    """Build a CUDA 13 image and check it."""
+    real_tests(session, "test_cuda13.py")
+
+
+@nox.session(python=False, default=False, name="real-everything")
+def real_everything(session: nox.Session) -> None:
+    """Build 1.0.1-sm120 with nothing prebuilt, and check it. This needs GitHub and a big builder."""
+    real_tests(session, "test_everything.py")
 
 
 @nox.session(python=False, default=False, name="real-wheels")
 def real_wheels(session: nox.Session) -> None:
     """Download published wheels, audit them, and compare with cuobjdump."""
-    python(session, "-m", "pytest", "-m", "real", "tests/real/test_wheels.py", "-v", *session.posargs)
+    real_tests(session, "test_wheels.py")
 
 
 @nox.session(python=False, default=False)
 def benchmark(session: nox.Session) -> None:
-    """Measure `matrix` or `audit`, or both."""
-    for name in session.posargs or ("matrix", "audit"):
-        python(session, "-m", f"benchmarks.{name}")
+    """Measure `matrix` and `audit`, or those named. `units` and `wheels --prune` compile, and take longer."""
+    options = [word for word in session.posargs if word.startswith("-")]
+    for name in [word for word in session.posargs if word not in options] or ("matrix", "audit"):
+        python(session, "-m", f"benchmarks.{name}", *options)
 
 
 @nox.session(default=False, reuse_venv=True)

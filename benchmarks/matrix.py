@@ -13,10 +13,10 @@ from pathlib import Path
 
 import yaml
 
+from benchmarks import ROOT
 from benchmarks.processes import KILN, report, side_by_side
 from kernelkiln.cli import main as kiln
 
-ROOT = Path(__file__).resolve().parent.parent
 MOST_GROWTH = 12
 
 _TARGETS = ("sm80", "sm89", "sm90", "sm120", "fleet")

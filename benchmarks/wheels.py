@@ -1,25 +1,28 @@
 """LMCache's wheel stage against a bare `pip wheel`, and a Python hotfix on a builder that has only exported wheels.
 
-It needs a builder that has not compiled LMCache for this cell yet, and root, to start a second engine.
+Each needs an empty builder, so this prunes Docker's whole build cache, twice. It does nothing without --prune.
 """
 
 from __future__ import annotations
 
 import difflib
 import shutil
+import subprocess
 import sys
 import tempfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from benchmarks import ROOT
 from benchmarks.processes import report
 from kernelkiln.build import BuildOptions, build_wheels
+from kernelkiln.build.buildx import buildx_command
 from kernelkiln.build.job import started
 from kernelkiln.build.progress import Step
+from kernelkiln.host.network import NetworkSettings
 from kernelkiln.matrix import load_matrix
 
-ROOT = Path(__file__).resolve().parent.parent
 CELL = "1.0.1-sm120"
 OTHERS = ("vllm", "flashinfer")
 # One each, and both at once, so that whatever else the machine does slows the two alike.
@@ -61,15 +64,12 @@ def against_pip(scratch: Path, wheels: Path) -> bool:
     ours = sum(step.seconds for step in steps.values() if step.stage in ("lmcache-compiled", "compiled-lmcache"))
     theirs = sum(step.seconds for step in steps.values() if step.stage == "bare")
     if not (result.compiled and theirs):
-        raise SystemExit("the builder's cache supplied a result: run `docker buildx prune` first")
+        raise SystemExit("the builder's cache supplied a result, so there is nothing to compare")
     figures = f"{ours:.0f} s against {theirs:.0f} s, with {JOBS} job each: {ours / theirs:.2f} times"
     return report("LMCache's wheel stage takes at most 1.1 times a bare pip wheel", figures, met=ours <= 1.1 * theirs)
 
 
 def hotfix(scratch: Path, wheels: Path) -> bool:
-    sys.path.insert(0, str(ROOT / "tests"))
-    from support.second_engine import empty_engine  # type: ignore[import-not-found]
-
     name, line = "lmcache/logging.py", "HOTFIX = True\n"
     with zipfile.ZipFile(next(wheels.glob("compiled/lmcache-*/*.whl"))) as wheel:
         before = wheel.read(name).decode().splitlines(keepends=True)
@@ -79,22 +79,29 @@ def hotfix(scratch: Path, wheels: Path) -> bool:
     )
     path.write_text(path.read_text().replace('lmcache: "0.3.14"', 'lmcache: {version: "0.3.14", patches: [fix.patch]}'))
     steps: list[Step] = []
-    with empty_engine() as context:
-        options = BuildOptions(OTHERS, builder=context, wheels=wheels)
-        result = build_wheels(load_matrix(path), CELL, options, on_step=steps.append)
+    result = build_wheels(load_matrix(path), CELL, BuildOptions(OTHERS, wheels=wheels), on_step=steps.append)
     with zipfile.ZipFile(result.wheels[0]) as wheel:
         is_patched = wheel.read(name).decode().endswith(line)
     # Only these stages hold an nvcc.
     with_nvcc = {step.stage for step in steps if step.stage.endswith(("toolkit", "toolchain", "build-env", "compiled"))}
-    figures = f"{result.seconds:.0f} s, base image included; stages with an nvcc that ran: {len(with_nvcc)}"
+    figures = f"{result.seconds:.0f} s; stages with an nvcc that ran: {len(with_nvcc)}"
     return report("a Python hotfix on an empty builder calls no nvcc", figures, met=is_patched and not with_nvcc)
 
 
+def empty_the_builder() -> None:
+    buildx = buildx_command(NetworkSettings.of_this_machine(), print)
+    subprocess.run([*buildx, "prune", "--all", "--force"], stdout=subprocess.DEVNULL, check=True)
+
+
 def main() -> int:
-    wheels = ROOT / ".kiln" / "benchmark-wheels"
-    shutil.rmtree(wheels, ignore_errors=True)
+    if sys.argv[1:] != ["--prune"]:
+        raise SystemExit(__doc__)
+    results = []
     with tempfile.TemporaryDirectory() as scratch:
-        return int(not all([against_pip(Path(scratch), wheels), hotfix(Path(scratch), wheels)]))
+        for measure in (against_pip, hotfix):
+            empty_the_builder()
+            results.append(measure(Path(scratch), Path(scratch, "wheels")))
+    return int(not all(results))
 
 
 if __name__ == "__main__":

@@ -437,7 +437,7 @@ LABEL org.opencontainers.image.base.name="${RUNTIME_BASE}" \
       io.kernelkiln.version.flashinfer="0.6.3" \
       io.kernelkiln.version.lmcache="0.3.14" \
       io.kernelkiln.version.vllm="0.16.0" \
-      io.kernelkiln.lock="sha256:980a2b3d09e5b1445549dfad3146b67d48b8b67ae2e75cedbb70c4da6d42167c" \
+      io.kernelkiln.lock="sha256:a1caf663dcea7a64d01b7b43a09a9180887bb887f542a55f91ab781c4f1c4627" \
       io.kernelkiln.manifest="/opt/kiln/manifest.json" \
       io.kernelkiln.status="audited"
 CMD ["/bin/bash"]

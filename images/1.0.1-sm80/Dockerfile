@@ -463,7 +463,7 @@ LABEL org.opencontainers.image.base.name="${RUNTIME_BASE}" \
       io.kernelkiln.version.flashinfer="0.6.3" \
       io.kernelkiln.version.lmcache="0.3.14" \
       io.kernelkiln.version.vllm="0.16.0" \
-      io.kernelkiln.lock="sha256:ea3eb940765b29fad392e15649dc50e8d16eedada76d977ae3098de695c4d641" \
+      io.kernelkiln.lock="sha256:2e6bb892ed89a6b3c63004e0c1f382c91f05412f48787d60be2e4344049c08f0" \
       io.kernelkiln.manifest="/opt/kiln/manifest.json" \
       io.kernelkiln.status="audited"
 CMD ["/bin/bash"]

@@ -492,7 +492,7 @@ LABEL org.opencontainers.image.base.name="${RUNTIME_BASE}" \
       io.kernelkiln.version.flashinfer="0.7.0.post1" \
       io.kernelkiln.version.lmcache="0.5.7.post1" \
       io.kernelkiln.version.vllm="0.31.0" \
-      io.kernelkiln.lock="sha256:c69cf768bf61994458841aa8f4132286fa82bf4f88641a20a607bc4216d660e7" \
+      io.kernelkiln.lock="sha256:27e10d01485db71149bebef63902a2be3afccbb2c1d4f7596c64d3013cf4ba6a" \
       io.kernelkiln.manifest="/opt/kiln/manifest.json" \
       io.kernelkiln.status="audited"
 CMD ["/bin/bash"]

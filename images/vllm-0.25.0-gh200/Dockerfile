@@ -461,7 +461,7 @@ LABEL org.opencontainers.image.base.name="${RUNTIME_BASE}" \
       io.kernelkiln.version.flashinfer="0.6.13" \
       io.kernelkiln.version.lmcache="0.5.1" \
       io.kernelkiln.version.vllm="0.25.0" \
-      io.kernelkiln.lock="sha256:864096ca38a4446abc269348f85acc7d1b44b4ffd887f3bbca86ddf27435504c" \
+      io.kernelkiln.lock="sha256:b24bd62306fd761f671712e60268747b635791ff799d7b7ab58e61712fec4c5f" \
       io.kernelkiln.manifest="/opt/kiln/manifest.json" \
       io.kernelkiln.status="audited"
 CMD ["/bin/bash"]

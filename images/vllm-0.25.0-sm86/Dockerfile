@@ -486,7 +486,7 @@ LABEL org.opencontainers.image.base.name="${RUNTIME_BASE}" \
       io.kernelkiln.version.flashinfer="0.6.13" \
       io.kernelkiln.version.lmcache="0.5.1" \
       io.kernelkiln.version.vllm="0.25.0" \
-      io.kernelkiln.lock="sha256:a3c42b84538934602714d9637d2199851df0e65fecacc971ad012d39b3035846" \
+      io.kernelkiln.lock="sha256:8dac2b62b3f3a4bfb70becfdf26aab385841559ae8377da46a51a69fe59b9740" \
       io.kernelkiln.manifest="/opt/kiln/manifest.json" \
       io.kernelkiln.status="audited"
 CMD ["/bin/bash"]

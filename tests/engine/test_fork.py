@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import pytest
 from support import ROOT
 from support.archives import write_files
-from support.engine import Factory, in_image, inspect, remove_tags, run
+from support.engine import Factory, in_image, inspect, manifest_of, remove_tags, run
 from support.git_server import commit, serving_git
 from support.patches import patch
 from support.servers import free_port
@@ -109,7 +109,7 @@ def test_the_image_holds_the_patched_fork_for_each_arch(original):
 
 
 def test_the_manifest_names_the_commits_and_the_patches(original):
-    manifest = json.loads(in_image(original.result["image"], "cat /opt/kiln/manifest.json"))
+    manifest = manifest_of(original.result["image"])
     [component] = manifest["components"]
     assert (manifest["audit"]["verdict"], manifest["device_code"]) == ("pass", {"mini": "compiled here"})
     assert (component["commit"], component["externals"]) == (original.commit, {"factors": original.external})

@@ -30,7 +30,8 @@ def found_in(text, **others):
     "text",
     [
         DECLARE,
-        f'set(TAG "v1")\nset(TAG v2 CACHE STRING "")\nfetchcontent_declare (a\n GIT_REPOSITORY "{URL}" # (\n GIT_TAG ${{TAG}})',
+        'set(TAG "v1")\nset(TAG v2 CACHE STRING "")\n'
+        f'fetchcontent_declare (a\n GIT_REPOSITORY "{URL}" # (\n GIT_TAG ${{TAG}})',
         f"if(DIR)\n FetchContent_Declare(a SOURCE_DIR x)\nelse()\n {DECLARE}\nendif()",
         f'if(DEVICE STREQUAL "cpu")\n {DECLARE.replace("v1", "v2")}\nelse()\n {DECLARE}\nendif()',
         f"#[[ {DECLARE.replace('v1', 'v2')} ]]\n{DECLARE.replace('Declare', 'Populate')}",

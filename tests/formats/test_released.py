@@ -1,30 +1,57 @@
 """Files as each released format stored them. Every later kiln must open them whole."""
 
+import hashlib
+import json
 import shutil
 from pathlib import Path
 
+import pytest
+from support.archives import write_files
+
+from kernelkiln.build.downloads import Checkout
+from kernelkiln.build.vendored import VendorFolder
+from kernelkiln.build.wheels import WheelFolder
 from kernelkiln.matrix import load_matrix
 from kernelkiln.records.lock import Lock
 from kernelkiln.records.promise import Promise
 
 FIRST = Path(__file__).parent / "1"
+BYTES_SHA256 = hashlib.sha256(b"bytes").hexdigest()
 
 
 def test_a_matrix():
-    small, ascend = load_matrix(FIRST / "matrix.yaml").cells
-    assert (small.name, ascend.name) == ("small-ada", "ascend-a2")
+    cells = load_matrix(FIRST / "matrix.yaml").cells
+    assert [cell.name for cell in cells] == ["small-ada", "forks-ada", "unlocked-ada", "ascend-a2"]
+    small, forks = cells[0], cells[1].release
     assert (small.release.runtime_base, small.release.component("lz4").env) == ("debian:bookworm", {"NOTE": "text"})
     assert [waiver.reason for waiver in small.waivers] == ["never called"]
+    assert [patch.file for patch in forks.component("mini").late_patches] == ["note.patch"]
 
 
-def test_a_lock_and_a_promise():
-    for name, record in (("lock.json", Lock), ("promise.json", Promise)):
-        text = (FIRST / name).read_text()
-        assert record.parse(text, name).text() == text
+@pytest.mark.parametrize("path", sorted(FIRST.glob("*.json")), ids=lambda path: path.stem)
+def test_a_lock_or_a_promise(path):
+    record = Lock if path.stem.endswith("lock") else Promise
+    assert record.parse(path.read_text(), path.name).text() == path.read_text()
 
 
-def test_the_lock_still_answers_its_matrix(kiln, folder):
-    shutil.copy(FIRST / "matrix.yaml", folder)
+def test_the_locks_still_answer_their_matrix(kiln, folder):
+    shutil.copytree(FIRST, folder, dirs_exist_ok=True)
     (folder / "images/locks").mkdir(parents=True)
-    shutil.copy(FIRST / "lock.json", folder / "images/locks/small-x86_64.json")
-    assert (kiln("lock", "--check").code, kiln("render").code) == (0, 0)
+    for name, release in (("lock.json", "small"), ("forks-lock.json", "forks")):
+        shutil.copy(FIRST / name, folder / f"images/locks/{release}-x86_64.json")
+    assert (kiln("lock", "--check", "small", "forks").code, kiln("render").code) == (0, 0)
+
+
+def test_an_exported_wheel(tmp_path):
+    index = json.dumps({"schema": 1, "sha256": {"mini.whl": BYTES_SHA256}})
+    write_files(tmp_path / "compiled/mini-key", {"mini.whl": "bytes", "wheel.json": index})
+    assert WheelFolder(tmp_path).find("mini", "key") == [tmp_path / "compiled/mini-key/mini.whl"]
+
+
+def test_a_vendored_repository(tmp_path):
+    name = "git/factors-e27afbf3ee876698/a.pack"
+    index = json.dumps({"schema": 1, "bases": {}, "sha256": {name: BYTES_SHA256}})
+    write_files(tmp_path, {name: "bytes", "vendor.json": index})
+    lock = Lock.parse((FIRST / "forks-lock.json").read_text(), "lock")
+    checkout = Checkout("mount", "mini", lock.sources["mini"].externals[0], (), has_published_wheel=False)
+    assert VendorFolder(tmp_path, lock).intact_files(checkout) == [tmp_path / name]

@@ -2,19 +2,18 @@
 
 import json
 import re
-import shutil
-import sys
 import time
 
 import pytest
 from support import ROOT
-from support.engine import Factory, in_image, inspect, remove_tags, run, tags_of
+from support.engine import Factory, in_image, inspect, manifest_of, remove_tags, run, tags_of
 
 pytestmark = [pytest.mark.real, pytest.mark.docker]
 
 CELL = "1.0.1-sm120"
 REPOSITORY = "kernelkiln/vllm-runtime"
-IMAGE = f"{REPOSITORY}:{CELL}-prebuilt-vllm"
+IMAGE = f"{REPOSITORY}:{CELL}-prebuilt-flashinfer-vllm"
+PREBUILT = ("--prebuilt", "vllm", "--prebuilt", "flashinfer")
 SITE = "/opt/dynamo/venv/lib/python3.12/site-packages"
 WITH_STUB_DRIVER = (
     "mkdir /tmp/d; ln -s $CUDA_HOME/lib64/stubs/libcuda.so /tmp/d/libcuda.so.1; export LD_LIBRARY_PATH=/tmp/d"
@@ -24,7 +23,7 @@ WITH_STUB_DRIVER = (
 def readme_command():
     """How long it took, and what it printed."""
     started = time.monotonic()
-    result = run(ROOT / "nox", "-s", f"build-{CELL}", "--", "--prebuilt", "vllm")
+    result = run(ROOT / "nox", "-s", f"build-{CELL}", "--", *PREBUILT)
     return time.monotonic() - started, result.stdout
 
 
@@ -38,13 +37,7 @@ def first():
 
 @pytest.fixture
 def copy(tmp_path):
-    """The checkout's factory, to change. It tags into a repository of its own."""
-    for name in ("images", "src"):
-        shutil.copytree(ROOT / name, tmp_path / name)
-    shutil.copy(ROOT / "matrix.yaml", tmp_path)
-    factory = Factory(tmp_path, [sys.executable, "-m", "kernelkiln"])
-    factory.edit("matrix.yaml", REPOSITORY, "kiln-test/real")
-    yield factory
+    yield Factory.copy_of_ours(tmp_path)
     remove_tags("kiln-test/real")
 
 
@@ -96,7 +89,7 @@ def test_triton_and_flashinfer_compile_at_run_time_for_any_user():
 
 
 def test_the_manifest_accounts_for_all_device_code():
-    manifest = json.loads(in_image(IMAGE, "cat /opt/kiln/manifest.json"))
+    manifest = manifest_of(IMAGE)
     expected = {"lmcache": "compiled here", "vllm": "prebuilt", "torch": "vendor"}
     assert manifest["device_code"].items() >= (expected | {"flashinfer-python": "compiled at run time"}).items()
     assert (manifest["audit"]["verdict"], manifest["audit"]["oldest_driver"]) == ("pass", {"sm_120": "575.51.03"})
@@ -109,7 +102,7 @@ def test_the_whole_image_passes_the_audit_from_outside(audit):
 
 
 def test_upstreams_lmcache_fails_the_gate(copy):
-    failed = copy.kiln("build", CELL, "--prebuilt", "vllm", "--prebuilt", "lmcache", check=False)
+    failed = copy.kiln("build", CELL, *PREBUILT, "--prebuilt", "lmcache", check=False)
     assert (failed.returncode, tags_of("kiln-test/real")) == (1, set())
     assert re.search(r"lmcache/c_ops.*\n.*no code for sm_120", failed.stderr)
     print(f"\n{failed.stderr}")
@@ -117,9 +110,27 @@ def test_upstreams_lmcache_fails_the_gate(copy):
 
 def test_a_change_to_kiln_and_one_more_package_compile_nothing(copy):
     copy.edit("src/kernelkiln/gate/__init__.py", "MANIFEST_SCHEMA = 1", "MANIFEST_SCHEMA = 1  # A change.")
-    assert copy.build(CELL, "--prebuilt", "vllm")["compiled"] == []
+    assert copy.build(CELL, *PREBUILT)["compiled"] == []
     copy.edit("matrix.yaml", 'packages: ["', 'packages: ["humanize", "')
     assert "will recompile: nothing" in copy.kiln("lock").stdout
-    result = copy.build(CELL, "--prebuilt", "vllm")
+    result = copy.build(CELL, *PREBUILT)
     assert result["compiled"] == []
     assert in_image(result["image"], "python3 -c 'import humanize; print(humanize.intcomma(1000))'") == "1,000"
+
+
+def test_a_flashinfer_module_is_compiled_ahead_of_time_and_loads_with_no_compiler(copy):
+    copy.edit("matrix.yaml", 'vllm: "0.16.0"', 'vllm: "0.16.0"\n    flashinfer: {ahead_of_time: [quantization]}')
+    image = copy.build(CELL, "--prebuilt", "vllm")["image"]
+    script = f"""
+        cuobjdump -lelf {SITE}/flashinfer/data/aot/quantization/quantization.so; {WITH_STUB_DRIVER}
+        PATH=$VIRTUAL_ENV/bin CUDA_HOME=/absent FLASHINFER_DISABLE_JIT=1 FLASHINFER_CUDA_ARCH_LIST=12.0a python3 -c '
+from flashinfer.quantization import gen_quantization_module
+print("loaded", callable(gen_quantization_module().build_and_load().packbits))'
+    """
+    output = in_image(image, script)
+    assert (set(re.findall(r"\.(sm_\w+)\.cubin", output)), output.splitlines()[-1]) == ({"sm_120a"}, "loaded True")
+    manifest = manifest_of(image)
+    [flashinfer] = (component for component in manifest["components"] if component["name"] == "flashinfer")
+    assert (flashinfer["ahead_of_time"], "sampling" in flashinfer["at_run_time"]) == (["quantization"], True)
+    assert manifest["device_code"]["flashinfer-python"] == "compiled here"
+    assert [f for f in manifest["audit"]["findings"] if f["package"] == "flashinfer-python"] == []

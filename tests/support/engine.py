@@ -30,6 +30,10 @@ def inspect(image):
     return json.loads(run("docker", "image", "inspect", image).stdout)[0]
 
 
+def manifest_of(image):
+    return json.loads(in_image(image, "cat /opt/kiln/manifest.json"))
+
+
 def tags_of(repository):
     return set(run("docker", "images", "--format", "{{.Tag}}", repository).stdout.split())
 

@@ -1,6 +1,7 @@
 """Wheels as their makers publish them, and a serving environment made of them. All are kept in kiln's cache."""
 
 import asyncio
+import re
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,6 @@ from support import ROOT
 PYTHON = "3.12"
 
 _KEPT = cache_folder() / "published"
-_PINS = ("runtime-torch", "runtime", "wheel-vllm", "wheel-lmcache")
 
 
 def published_wheel(name, version, cpu="x86_64"):
@@ -34,8 +34,9 @@ def published_wheel(name, version, cpu="x86_64"):
 
 def serving_environment():
     """Release 1.0.1's lock with every wheel as published: the environment that dies on sm_120."""
-    pins = [f"--requirement={ROOT}/images/pins/1.0.1-x86_64/{name}.txt" for name in _PINS]
-    return _environment("serving", "--no-deps", *pins)
+    files = sorted((ROOT / "images/pins/1.0.1-x86_64").iterdir())
+    pins = [file for file in files if re.fullmatch(r"(?!.*-(python|toolkit)\.)(runtime|wheel).*", file.name)]
+    return _environment("serving", "--no-deps", *(f"--requirement={file}" for file in pins))
 
 
 def cuda13_environment():

@@ -1,0 +1,40 @@
+"""A CUDA 13 cell, with LMCache compiled from source."""
+
+import re
+
+import pytest
+from support import ROOT
+from support.engine import Factory, in_image, manifest_of, remove_tags
+
+pytestmark = [pytest.mark.real, pytest.mark.docker]
+
+
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
+    factory = Factory.copy_of_ours(tmp_path_factory.mktemp("cuda13"))
+    result = factory.build("vllm-0.25.0-sm120", "--prebuilt", "vllm,flashinfer")
+    print(f"\n{result['seconds']:.0f} s\n{factory.kiln('size', result['image']).stdout}")
+    yield result["image"]
+    remove_tags("kiln-test/real")
+
+
+def test_it_passes_its_audit_inside_and_outside(image, audit):
+    manifest = manifest_of(image)
+    assert (manifest["audit"]["verdict"], manifest["device_code"]["lmcache"]) == ("pass", "compiled here")
+    assert audit(image, "--arch", "sm_120").errors == []
+
+
+def test_it_has_one_cuda_runtime_and_an_nvcc_of_its_headers_version(image):
+    runtimes = in_image(image, "find / -xdev -name 'libcudart*.so.*'")
+    assert set(re.findall(r"\.so\.(\d+)", runtimes)) == {"13"}
+    output = in_image(image, "nvcc --version; grep 'define CUDART_VERSION' $CUDA_HOME/include/cuda_runtime_api.h")
+    assert ("release 13.0," in output, output.split()[-1]) == (True, "13000")
+
+
+def test_triton_and_flashinfer_compile_at_run_time(image):
+    script = """
+        mkdir /tmp/d; ln -s $CUDA_HOME/lib64/stubs/libcuda.so /tmp/d/libcuda.so.1
+        LD_LIBRARY_PATH=/tmp/d TRITON_LIBCUDA_PATH=/tmp/d FLASHINFER_CUDA_ARCH_LIST=12.0 python3 /jit.py
+    """
+    output = in_image(image, script, "--volume", f"{ROOT}/tests/real/compile_at_run_time.py:/jit.py:ro")
+    assert output.splitlines()[-2:] == ["triton: sm_120a", "flashinfer: built"]
