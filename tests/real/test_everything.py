@@ -35,15 +35,6 @@ def test_vllm_has_its_modules_and_names_its_externals(components):
     }
 
 
-def test_without_flashattention_3_vllm_imports_and_has_version_2(components):
-    script = """
-        mkdir /tmp/d; ln -s $CUDA_HOME/lib64/stubs/libcuda.so /tmp/d/libcuda.so.1; LD_LIBRARY_PATH=/tmp/d python3 -c '
-from vllm.vllm_flash_attn.flash_attn_interface import FA2_AVAILABLE, FA3_AVAILABLE
-print(FA2_AVAILABLE, FA3_AVAILABLE)'
-    """
-    assert in_image(IMAGE, script).endswith("True False")
-
-
 def test_flashinfers_sampler_and_attention_are_compiled_ahead_of_time(components):
     names = components["flashinfer"]["ahead_of_time"]
     assert ("sampling" in names, any(name.startswith("batch_prefill") for name in names)) == (True, True)

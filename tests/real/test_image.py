@@ -61,6 +61,15 @@ def test_lmcache_imports():
     ).endswith("True")
 
 
+def test_vllm_does_without_flashattention_3():
+    program = "import vllm.vllm_flash_attn.flash_attn_interface as i; print(i.FA2_AVAILABLE, i.FA3_AVAILABLE)"
+    assert in_image(IMAGE, f'{WITH_STUB_DRIVER}; python3 -c "{program}"').endswith("True False")
+
+
+def test_no_file_for_another_gpu_is_installed():
+    assert in_image(IMAGE, f"find {SITE} -name '_vllm_fa3_C*' -o -name '_flashmla*.so' -o -iname '*sm100*.cubin'") == ""
+
+
 def test_the_worker_and_nixl_import():
     program = "import dynamo.vllm, dynamo.vllm.main, nixl; from nixl._api import nixl_agent; print('imported')"
     assert in_image(IMAGE, f'{WITH_STUB_DRIVER}; python3 -c "{program}"').endswith("imported")
