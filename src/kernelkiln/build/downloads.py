@@ -6,12 +6,14 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.markers import Marker
+
 from kernelkiln.matrix import Cell, Matrix
 from kernelkiln.records.lock import GitPin, Lock
 from kernelkiln.render.cell import staging_folder
 from kernelkiln.render.stages import Stages, context_paths
 
-_REQUIREMENT = re.compile(r"^([\w.-]+)==(\S+)(.*)", re.MULTILINE)
+_REQUIREMENT = re.compile(r"^([\w.-]+)==(\S+) *(?:;(.*?))?(--hash.*)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ def downloads_of(matrix: Matrix, cell: Cell, lock: Lock, stages: Stages, targets
                     packages = instruction.partition("--no-install-recommends")[2].partition(";")[0].split()
                     found.append(SystemPackages(mount, role, tuple(packages)))
                 case ["python", _]:
-                    found += _python_files(mount, matrix.folder / others[-1])
+                    found += _python_files(mount, matrix.folder / others[-1], cell)
                 case ["conda", name]:
                     files = lock.environments[name].packages
                     found += [CondaFile(mount, f"{file.subdir}/{file.file}", file.sha256[0]) for file in files]
@@ -100,6 +102,12 @@ def downloads_of(matrix: Matrix, cell: Cell, lock: Lock, stages: Stages, targets
     return list(dict.fromkeys(found))
 
 
-def _python_files(mount: str, pins: Path) -> list[PythonFile]:
-    lines = _REQUIREMENT.findall(pins.read_text().replace("\\\n", " "))
-    return [PythonFile(mount, name, version, tuple(re.findall(r"sha256:(\w+)", rest))) for name, version, rest in lines]
+def _python_files(mount: str, pins: Path, cell: Cell) -> list[PythonFile]:
+    """kiln's own pins serve every Python, so they have markers."""
+    python = cell.release.python
+    image = {"python_version": python, "python_full_version": f"{python}.0", "platform_machine": cell.target.cpu}
+    return [
+        PythonFile(mount, name, version, tuple(re.findall(r"sha256:(\w+)", hashes)))
+        for name, version, marker, hashes in _REQUIREMENT.findall(pins.read_text().replace("\\\n", " "))
+        if not marker or Marker(marker).evaluate(image)
+    ]
