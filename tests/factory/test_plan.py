@@ -66,6 +66,10 @@ def test_what_10_3_may_be_turned_into(fp8, passes):
     ("change", "message"),
     [
         ({"general": "100"}, "4 of the 6 CUDA units of _C would be compiled for sm_100, and could not run on sm_120"),
+        (
+            {"general": "90 101a"},
+            "1 of the 2 CUDA units of _moe_C would be compiled for sm_90 sm_101a, and could not run on sm_120",
+        ),
         ({"general": ""}, "RMS norm would be lost on sm_120: its kernel would be compiled for no arch"),
         ({"without": "_moe_C"}, "no CUDA source would be compiled for the module vllm._moe_C"),
         (
@@ -76,6 +80,11 @@ def test_what_10_3_may_be_turned_into(fp8, passes):
 )
 def test_a_kernel_group_that_the_target_needs(change, message):
     assert message in messages(plan(**change))
+
+
+def test_a_narrower_unit_beside_general_ones_with_family_code_is_no_loss():
+    text = plan(general="80 120f").replace("-gencode=arch=compute_80,code=compute_80", "")
+    assert [message for message in messages(text) if "CUDA units of _C " in message] == []
 
 
 def test_a_waiver_holds_for_the_plan_too():

@@ -14,8 +14,7 @@ pytestmark = [pytest.mark.real, pytest.mark.docker]
 
 CELL = "1.0.1-sm120"
 ONLY_VLLM = ("--prebuilt", "flashinfer", "--prebuilt", "lmcache")
-# All of _moe_C, and two units of _C.
-COMPILED = r"/csrc/moe/|/layernorm_kernels[.]cu|/scaled_mm_sm120_fp8[.]cu|/flash_fwd_"
+SOME_UNITS = r"/(layernorm_kernels|scaled_mm_sm120_fp8|moe_align_sum_kernels|flash_fwd_sm80)[.]cu"
 
 
 def plan_of(factory, cell):
@@ -49,15 +48,20 @@ def test_the_plan_for_sm_103_fails_with_cuda_12_9_and_nothing_is_compiled(tmp_pa
     assert (failed.returncode, "the plan check failed, so nothing was compiled" in failed.stderr) == (1, True)
 
 
+def compile_only(factory, units):
+    """What the build said. Every other `.cu` file is compiled as an empty one."""
+    env = {"CMAKE_ARGS": f"-DCMAKE_CUDA_COMPILER_LAUNCHER={LAUNCHER}", "ONLY_UNITS": units}
+    factory.edit("matrix.yaml", 'vllm: "0.16.0"', f'vllm: {{version: "0.16.0", env: {json.dumps(env)}}}')
+    result = factory.kiln("build", CELL, "--wheels-only", "--wheels", "wheels", *ONLY_VLLM, check=False)
+    print(f"\n{result.stderr}")
+    return result
+
+
 @pytest.fixture(scope="module")
 def partly_compiled(tmp_path_factory):
     """The factory, what its build said, and the wheel."""
     with factory_with_stand_ins(tmp_path_factory.mktemp("vllm"), "1.0.1", "0.16.0") as factory:
-        env = {"CMAKE_ARGS": f"-DCMAKE_CUDA_COMPILER_LAUNCHER={LAUNCHER}", "ONLY_UNITS": COMPILED}
-        factory.edit("matrix.yaml", 'vllm: "0.16.0"', f'vllm: {{version: "0.16.0", env: {json.dumps(env)}}}')
-        result = factory.kiln("build", CELL, "--wheels-only", "--wheels", "wheels", *ONLY_VLLM, check=False)
-        print(f"\n{result.stderr}")
-        yield factory, result, next(factory.folder.glob("wheels/compiled/vllm-*/*.whl"))
+        yield factory, compile_only(factory, SOME_UNITS), next(factory.folder.glob("wheels/compiled/vllm-*/*.whl"))
 
 
 def errors_in(factory, wheel):
@@ -69,7 +73,7 @@ def test_the_compiled_units_hold_their_sentinels_and_the_build_demands_the_rest(
     factory, result, wheel = partly_compiled
     assert (result.returncode, "the wheels failed their audit" in result.stderr) == (1, True)
     lost = {error.feature for error in errors_in(factory, wheel)}
-    assert lost == {"rotary embedding", "KV cache write", "paged attention", "Marlin"}
+    assert lost == {"rotary embedding", "KV cache write", "paged attention", "Marlin", "Marlin MoE"}
 
 
 def test_the_wheel_has_the_modules_of_sm_120_and_the_build_demands_each(partly_compiled, tmp_path):
@@ -84,7 +88,7 @@ def test_the_wheel_has_the_modules_of_sm_120_and_the_build_demands_each(partly_c
         assert any(f"module {module.replace('/', '.')} is absent" in e.message for e in errors_in(factory, without))
 
 
-def test_moe_c_imports_and_registers_its_kernels(partly_compiled):
+def test_all_of_moe_c_links_imports_and_registers_its_kernels(tmp_path):
     script = """
         cd /tmp; python -m zipfile -e /wheels/*.whl wheel; ln -s $CUDA_HOME/lib64/stubs/libcuda.so libcuda.so.1
         cd wheel/vllm; LD_LIBRARY_PATH=/tmp python -P -c '
@@ -94,4 +98,6 @@ import _moe_C
 for name in ("moe_align_block_size", "moe_wna16_marlin_gemm"):
     print(torch._C._dispatch_has_kernel_for_dispatch_key(f"_moe_C::{name}", "CUDA"))'
     """
-    assert partly_compiled[0].output_of(CELL, "vllm-compiled", script).split() == ["True", "True"]
+    with factory_with_stand_ins(tmp_path, "1.0.1", "0.16.0") as factory:
+        compile_only(factory, "/csrc/moe/")
+        assert factory.output_of(CELL, "vllm-compiled", script).split() == ["True", "True"]

@@ -38,6 +38,10 @@ class Unit:
     def is_cuda(self) -> bool:
         return self.file.endswith(".cu")
 
+    @property
+    def arches(self) -> set[Arch]:
+        return {code.arch for code in self.codes}
+
     def runs_on(self, device: Arch) -> bool:
         return bool(support(self.codes, device))
 
@@ -122,12 +126,12 @@ def _absent_modules(component: PromisedComponent, units: Sequence[Unit]) -> Iter
 
 
 def _lost_general_kernels(component: PromisedComponent, units: Sequence[Unit], device: Arch) -> Iterator[Finding]:
-    """As in the audit, a module's units with the most plain arches are its general kernels."""
+    """Of a module's units with any plain arch, those with the most arches are its general kernels."""
     for target in dict.fromkeys(unit.target for unit in units):
         own = [unit for unit in units if unit.target == target and unit.is_cuda]
-        plain = [u for u in own if u.codes and not any(code.is_ptx or code.arch.suffix for code in u.codes)]
-        widest = max((len(unit.codes) for unit in plain), default=0)
-        general = [unit for unit in plain if len(unit.codes) == widest] if any(u.codes for u in own) else own
+        plain = [unit for unit in own if any(not arch.suffix for arch in unit.arches)]
+        widest = max((len(unit.arches) for unit in plain), default=0)
+        general = [unit for unit in plain if len(unit.arches) == widest] if any(u.codes for u in own) else own
         if lost := [unit for unit in general if not unit.runs_on(device)]:
             message = f"{len(lost)} of the {len(own)} CUDA units of {target} would be compiled for {_for(lost)}"
             yield _finding("error", component, device, f"{message}, and could not run on {device}")
