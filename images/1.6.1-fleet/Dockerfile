@@ -464,10 +464,18 @@ RUN --mount=type=bind,from=wheel-vllm,target=/tmp/wheels/vllm \
         --build-base "${BUILD_BASE}" "${BUILD_BASE_ID}" --runtime-base "${RUNTIME_BASE}" "${RUNTIME_BASE_ID}"
 
 
+# ---- Verify. The build rehearses the probes, with no GPU. Run on one, this stage verifies. ----
+
+FROM runtime AS verify
+COPY --from=audit --chown=0:0 /opt/kiln/share/manifest.json /opt/kiln/manifest.json
+RUN kiln verify --rehearse
+CMD ["kiln", "verify"]
+
+
 # ---- Final ----
 
 FROM runtime AS final
-COPY --from=audit --chown=0:0 /opt/kiln/share/manifest.json /opt/kiln/manifest.json
+COPY --from=verify --chown=0:0 /opt/kiln/manifest.json /opt/kiln/manifest.json
 ARG RUNTIME_BASE
 ARG RUNTIME_BASE_ID=""
 ARG ORIGIN_VLLM

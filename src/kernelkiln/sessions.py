@@ -18,7 +18,7 @@ _MATRIX_COMMANDS = ("check", "list", "lock", "render")
 
 
 def register(matrix: str | os.PathLike[str] = "matrix.yaml") -> None:
-    """Add check, list, lock and render, and build-CELL for each cell. Arguments after `--` go to kiln."""
+    """Add check, list, lock and render, and build-CELL and verify-CELL for each cell. `--` passes on options."""
     path = Path(matrix).absolute()
     # nox prints every library's debug log, and this one's would name each mirror.
     logging.getLogger("urllib3").setLevel(logging.WARNING)
@@ -34,6 +34,7 @@ def register(matrix: str | os.PathLike[str] = "matrix.yaml") -> None:
     for cell in cells:
         if cell.buildable:
             _add(f"build-{cell.name}", ["build", cell.name], path, f"Build, audit and tag {cell.name}.")
+            _add(f"verify-{cell.name}", ["verify", cell.name], path, f"Run the kernel probes in {cell.name}.")
 
 
 def _add(name: str, words: Sequence[str], matrix: Path, description: str) -> None:

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support import ROOT
+from support import ROOT, probe_checks
 from support.engine import Factory, in_image, manifest_of, remove_tags
 
 pytestmark = [pytest.mark.real, pytest.mark.docker]
@@ -38,3 +38,11 @@ def test_triton_and_flashinfer_compile_at_run_time(image):
     """
     output = in_image(image, script, "--volume", f"{ROOT}/tests/real/compile_at_run_time.py:/jit.py:ro")
     assert output.splitlines()[-2:] == ["triton: sm_120a", "flashinfer: built"]
+
+
+def test_with_no_gpu_it_is_not_run_and_every_probe_is_rehearsed(image):
+    probe_checks.check_it_is_not_run_and_is_rehearsed(image, skipped=["nixl-transfer"])
+
+
+def test_each_probe_passes_a_right_op_and_fails_a_faulty_one(image):
+    probe_checks.check_each_probe_passes_a_right_op_and_fails_a_faulty_one(image, skipped=["nixl-transfer"])

@@ -3,10 +3,14 @@
 import json
 import re
 import time
+import zipfile
 
 import pytest
-from support import ROOT
+from support import ROOT, probe_checks
 from support.engine import Factory, in_image, inspect, manifest_of, remove_tags, run, tags_of
+from support.fake_driver import RTX, build_fake_driver
+from support.probe_checks import WITH_STUB_DRIVER, verify_in
+from support.published import published_wheel
 
 pytestmark = [pytest.mark.real, pytest.mark.docker]
 
@@ -15,9 +19,6 @@ REPOSITORY = "kernelkiln/vllm-runtime"
 IMAGE = f"{REPOSITORY}:{CELL}-prebuilt-flashinfer-vllm"
 PREBUILT = ("--prebuilt", "vllm", "--prebuilt", "flashinfer")
 SITE = "/opt/dynamo/venv/lib/python3.12/site-packages"
-WITH_STUB_DRIVER = (
-    "mkdir /tmp/d; ln -s $CUDA_HOME/lib64/stubs/libcuda.so /tmp/d/libcuda.so.1; export LD_LIBRARY_PATH=/tmp/d"
-)
 
 
 def readme_command():
@@ -108,6 +109,40 @@ def test_the_manifest_accounts_for_all_device_code():
 def test_the_whole_image_passes_the_audit_from_outside(audit):
     outcome = audit(IMAGE, "--arch", "sm_120", "--driver", "575.57.08")
     assert (outcome.errors, outcome.json["not_checked"]) == ([], [])
+
+
+def test_with_no_gpu_it_is_not_run_and_every_probe_is_rehearsed():
+    probe_checks.check_it_is_not_run_and_is_rehearsed(IMAGE)
+
+
+def test_each_probe_passes_a_right_op_and_fails_a_faulty_one():
+    probe_checks.check_each_probe_passes_a_right_op_and_fails_a_faulty_one(IMAGE)
+
+
+def test_dynamos_frontend_serves_the_tiny_model_in_the_container_that_kiln_starts(kiln):
+    probe = ("--probe", ROOT / "tests/real/serve_through_dynamo.py", "--only", "serve-through-dynamo")
+    [result] = kiln("verify", IMAGE, "--rehearse", "--json", *probe).json["probes"]
+    assert (result["status"], result["detail"]) == ("rehearsed", "Dynamo"), result["output"]
+
+
+def test_load_all_passes_our_lmcache_on_sm_120_and_fails_the_published_one(tmp_path):
+    tmp_path.chmod(0o755)
+    on_an_rtx = [
+        f"--volume={build_fake_driver(tmp_path)}:/fake:ro",
+        "--env=LD_LIBRARY_PATH=/fake",
+        f"--env=FAKE_GPUS={RTX}",
+    ]
+    code, _, probes = verify_in(IMAGE, "--only", "load-all*", options=on_an_rtx)
+    assert (code, [probe["status"] for probe in probes.values()]) == (0, ["pass", "pass"]), probes
+    name = "lmcache/c_ops.cpython-312-x86_64-linux-gnu.so"
+    with zipfile.ZipFile(published_wheel("lmcache", "0.3.14")) as wheel:
+        published = f"--volume={wheel.extract(name, tmp_path)}:{SITE}/{name}:ro"
+    code, _, probes = verify_in(IMAGE, "--only", "load-all", options=[*on_an_rtx, published])
+    assert (code, probes["load-all"]["code"], probes["load-all"]["detail"].endswith(f"for 5 in {name}")) == (
+        1,
+        209,
+        True,
+    )
 
 
 def test_upstreams_lmcache_fails_the_gate(copy):

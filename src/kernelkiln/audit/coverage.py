@@ -207,6 +207,19 @@ class _Judge:
         )
 
 
+def general_units(library: Library) -> set[int]:
+    """The positions of the containers that every GPU is expected to run, whether or not they have its code."""
+    if is_specialised_library(library.path) or library.is_optional or library.is_variant:
+        return set()
+    widest = max(len(_plain_arches(unit)) for unit in _with_kernels(library))
+    return {
+        index
+        for index, unit in enumerate(library.binary.units)
+        if not (unit.is_empty or _is_specialised(unit, widest))
+        and not (len(_plain_arches(unit)) < widest and unit.kernels and unit.kernels.names_an_arch)
+    }
+
+
 def _with_kernels(library: Library) -> list[Unit]:
     return [unit for unit in library.binary.units if not unit.is_empty]
 

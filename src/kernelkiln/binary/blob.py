@@ -32,6 +32,11 @@ class Blob:
     def of_descriptor(cls, descriptor: int) -> Blob:
         return cls(lambda length, offset: os.pread(descriptor, length, offset), os.fstat(descriptor).st_size)
 
+    @property
+    def start(self) -> int:
+        """In the file."""
+        return self._start
+
     def part(self, offset: int, length: int, what: str) -> Blob:
         self._require(offset, length, what)
         return Blob(self._pread, length, self._start + offset)

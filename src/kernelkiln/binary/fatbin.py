@@ -44,6 +44,9 @@ class Container(NamedTuple):
     entries: list[Entry]
     # Entries that are neither cubin nor PTX, such as link-time IR.
     other_entries: int
+    # In the file, with its header.
+    offset: int = 0
+    size: int = 0
 
 
 def read_containers(section: Blob) -> list[Container]:
@@ -60,7 +63,7 @@ def read_containers(section: Blob) -> list[Container]:
             else:
                 others += 1
             budget = _spend(budget)
-        containers.append(Container(entries, others))
+        containers.append(Container(entries, others, section.start + offset, header_size + size))
         offset, budget = offset + header_size + size, _spend(budget)
     return containers
 

@@ -23,6 +23,7 @@ _SESSION_LOST = re.compile(r"rpc error: code = (Internal|Unavailable) |no active
 _WANTED_NETWORK = re.compile(r"Network is unreachable|Temporary failure in name resolution|Could not resolve host")
 _VERDICTS = {
     "audit the kernels": "the image failed its audit, so nothing was tagged",
+    "rehearse the probes": "the probes failed their rehearsal, so nothing was tagged",
     "check the plan": "the plan check failed, so nothing was compiled",
 }
 

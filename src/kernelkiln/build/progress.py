@@ -30,6 +30,7 @@ _ACTIONS = (
     (r"fetch_git.py (\S+://\S+)", r"fetch \1"),
     (r"fetch_archive", "download"),
     (r"kiln gate", "audit the kernels"),
+    (r"kiln verify --rehearse", "rehearse the probes"),
     (r"install_conda", "install conda packages"),
     (r"apt-get install", "install system packages"),
     (r"pip\b.* download", "download"),

@@ -24,6 +24,7 @@ COMMANDS = {
     "lock": "pin every download by version and hash",
     "render": "write each cell's Dockerfile under images/",
     "build": "build, audit and tag a cell's image",
+    "verify": "run kernel probes in an image or environment, on this machine's GPUs",
     "vendor": "gather what a cell's build downloads, for a build with no network",
     "size": "list an image's packages by size",
     "audit": "tell whether a library, wheel, environment or image has code for a GPU",
@@ -59,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KilnError as error:
         return _report(error, words, error.kind, error.exit_code)
     except ModuleNotFoundError as error:
-        remedy = "use a full install of kernelkiln: the one inside an image only audits"
+        remedy = "use a full install of kernelkiln: the one inside an image only audits and verifies"
         return _report(HostError(f"this command needs {error.name}", remedy), words, HostError.kind, 3)
     except Exception as error:
         bug = KilnError(f"a bug in kiln: {error!r}", "run it again with --debug, and report the traceback")

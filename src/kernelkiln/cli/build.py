@@ -7,12 +7,15 @@ from pathlib import Path
 from kernelkiln.build import BuildOptions, BuildResult, build_cell, build_wheels, plan_cell
 from kernelkiln.build.size import image_size
 from kernelkiln.cli.options import add_cell_options
-from kernelkiln.cli.output import print_json, size_text
+from kernelkiln.cli.output import print_json, say, size_text
 from kernelkiln.cli.plan_check import plan_text
 from kernelkiln.cli.steps import StepDisplay, duration
 from kernelkiln.errors import KilnError
 from kernelkiln.gate.plan import Plan
 from kernelkiln.matrix import load_matrix
+from kernelkiln.records.verification import Verification
+from kernelkiln.verify.display import verification_text
+from kernelkiln.verify.image import verify_if_possible
 
 _BIGGEST_SHOWN = 5
 
@@ -28,6 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--builder", metavar="NAME", help="a buildx builder; default: the Docker engine's own")
     parser.add_argument("--jobs", type=_positive, help="compile jobs; default: from cores and memory")
     parser.add_argument("--network", choices=("host", "default"), default="host", help="for the steps that download")
+    parser.add_argument("--no-verify", action="store_true", help="do not run the probes, even on a matching GPU")
     parser.add_argument("--skip-checks", action="store_true", help="do not check disk, memory and sources first")
 
 
@@ -39,7 +43,14 @@ def run(arguments: argparse.Namespace) -> int:
             display.say(str(warning))
         action = plan_cell if arguments.plan else build_wheels if arguments.wheels_only else build_cell
         result = action(matrix, arguments.cell, options, say=display.say, on_step=display.update)
-    return _print_result(result, arguments) if isinstance(result, BuildResult) else _print_plans(result, arguments)
+    if not isinstance(result, BuildResult):
+        return _print_plans(result, arguments)
+    verification = None
+    # Another builder's image may be in another engine, or for another CPU.
+    if result.image and not (arguments.no_verify or arguments.builder):
+        verification = verify_if_possible(result.image, matrix.cell(arguments.cell).target.devices, say)
+    _print_result(result, verification, arguments)
+    return int(verification is not None and verification.verdict == "fail")
 
 
 def _print_plans(plans: list[Plan], arguments: argparse.Namespace) -> int:
@@ -50,15 +61,16 @@ def _print_plans(plans: list[Plan], arguments: argparse.Namespace) -> int:
     return int(any(plan.has_errors for plan in plans))
 
 
-def _print_result(result: BuildResult, arguments: argparse.Namespace) -> int:
+def _print_result(result: BuildResult, verification: Verification | None, arguments: argparse.Namespace) -> None:
     try:
         total, sizes = image_size(result.image) if result.image else (None, {})
     except KilnError:  # It was built on the engine of another context.
         total, sizes = None, {}
     if arguments.json:
+        verified = verification and verification.to_json()
         paths = {"log": str(result.log), "wheels": list(map(str, result.wheels))}
-        print_json(asdict(result) | paths | {"status": "audited", "bytes": total})
-        return 0
+        print_json(asdict(result) | paths | {"status": "audited", "bytes": total, "verification": verified})
+        return
     what = result.image or f"the wheels of {result.cell}"
     print(f"built {what} in {duration(result.seconds)}; compiled: {', '.join(result.compiled) or 'nothing'}")
     for wheel in result.wheels:
@@ -66,8 +78,13 @@ def _print_result(result: BuildResult, arguments: argparse.Namespace) -> int:
     if total:
         biggest = ", ".join(f"{name} {size_text(size)}" for name, size in list(sizes.items())[:_BIGGEST_SHOWN])
         print(f"{size_text(total)}, of which {biggest}. `kiln size` lists the rest.")
-    print("It is audited, and not verified: its binaries were read, and no kernel was run.")
-    return 0
+    if verification:
+        print(verification_text(verification))
+    elif result.image:
+        print("It is audited and rehearsed, and not verified: no kernel was run. On a GPU that it is for, run:")
+        print(f"  docker run --rm --gpus all --shm-size 2g {result.image} kiln verify")
+    else:
+        print("They are audited, and not verified: their binaries were read, and no kernel was run.")
 
 
 def _positive(text: str) -> int:

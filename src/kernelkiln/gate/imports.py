@@ -9,15 +9,19 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from kernelkiln.host.stub_driver import with_stub_driver
+from kernelkiln.probes import bench
+
 _TIMEOUT_SECONDS = 600
 # Each prints what it is about to load, so that the last one printed is the one that failed.
-_IMPORT = """
-import importlib, importlib.util, sys
+_IMPORT = f"""
+import importlib, importlib.util, runpy, sys
+import_extension = runpy.run_path({bench.__file__!r})["import_extension"]
 if importlib.util.find_spec("torch"):
     import torch
 for name in sys.argv[1:]:
     print("\\nkiln: `import %s`" % name, flush=True)
-    importlib.import_module(name)
+    import_extension(name) or importlib.import_module(name)
 """
 _LOAD_AHEAD_OF_TIME = """
 import sys
@@ -42,15 +46,10 @@ def ahead_of_time_error(environment: Path, modules: Sequence[str]) -> str | None
 
 def _failure(environment: Path, program: str, names: Sequence[str]) -> str | None:
     with tempfile.TemporaryDirectory(prefix="kiln-gate-") as folder:
-        # Extensions that link the driver load against the toolkit's stub, which has its symbols and no more.
-        stub = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "lib64/stubs/libcuda.so")
-        if stub.exists():
-            Path(folder, "libcuda.so.1").symlink_to(stub)
-        search_path = ":".join(filter(None, (os.environ.get("LD_LIBRARY_PATH"), folder)))
         try:
             result = subprocess.run(
                 [environment.absolute() / "bin/python", "-I", "-c", program, *names],
-                env={**os.environ, "LD_LIBRARY_PATH": search_path, "FLASHINFER_WORKSPACE_BASE": folder},
+                env={**os.environ, **with_stub_driver(Path(folder))},
                 cwd=folder,
                 capture_output=True,
                 text=True,

@@ -111,13 +111,13 @@ class PythonResolver:
                 *("--python-platform", f"{self.cpu}-manylinux_{GLIBC.replace('.', '_')}", *options),
             ]
             result = subprocess.run(
-                command, cwd=folder, env={**env, **self._environment()}, capture_output=True, text=True
+                command, cwd=folder, env={**env, **self.environment()}, capture_output=True, text=True
             )
             if result.returncode:
                 raise _explain(without_credentials(result.stderr.strip()))
             return list(tomli.loads((folder / "pylock.toml").read_text()).get("packages", ()))
 
-    def _environment(self) -> dict[str, str]:
+    def environment(self) -> dict[str, str]:
         """This machine's, less whatever would make the lock differ from one machine to the next."""
         env = {
             name: value

@@ -65,6 +65,7 @@ def template_context(matrix: Matrix, cell: Cell, lock: Lock | None, promise: Pro
         "compiler_cache": compiler_cache(release),
         "staged": staging_folder(cell),
         "vendored": False,
+        "has_probes": any((matrix.folder / "probes").glob("*.py")),
         "labels": _labels(matrix, promise),
     }
 

@@ -1,0 +1,15 @@
+"""Extensions that link the driver load against the toolkit's stub, which has its symbols and no more."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+
+def with_stub_driver(folder: Path) -> dict[str, str]:
+    """The variables for a process that must import them. `folder` is a scratch one."""
+    stub = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "lib64/stubs/libcuda.so")
+    if stub.exists():
+        (folder / "libcuda.so.1").symlink_to(stub)
+    search_path = ":".join(filter(None, (os.environ.get("LD_LIBRARY_PATH"), str(folder))))
+    return {"LD_LIBRARY_PATH": search_path, "FLASHINFER_WORKSPACE_BASE": str(folder)}

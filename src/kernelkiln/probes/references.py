@@ -1,0 +1,40 @@
+"""What several probes share: inputs, and references in float32 on the CPU."""
+
+from __future__ import annotations
+
+import importlib
+from types import ModuleType
+
+import torch
+
+from kernelkiln.probes.bench import Bench, Tensor
+
+# What vLLM's own tests allow its float16 kernels.
+HALF = 1e-2
+
+
+def normal(*shape: int) -> Tensor:
+    return torch.randn(shape).half()
+
+
+def unwritten(*shape: int) -> Tensor:
+    """An output that no comparison passes until a kernel has filled it."""
+    return torch.full(shape, torch.nan, dtype=torch.float16)
+
+
+def integers(values: object) -> Tensor:
+    return torch.as_tensor(values, dtype=torch.int32)
+
+
+def causal_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Of one sequence. Each is [tokens, heads, head size], and the query's heads share the others' in groups."""
+    key, value = (each.float().repeat_interleave(query.shape[1] // key.shape[1], dim=1) for each in (key, value))
+    scores = torch.einsum("qhd,khd->hqk", query.float(), key) / query.shape[2] ** 0.5
+    later = torch.ones(scores.shape[1:], dtype=torch.bool).triu(1)
+    return torch.einsum("hqk,khd->qhd", scores.masked_fill(later, -torch.inf).softmax(-1), value)
+
+
+def vllm_ops(bench: Bench, module: str = "_C") -> ModuleType:
+    """The extension first, since vLLM only warns when one does not import."""
+    bench.extension(f"vllm.{module}", f"vllm.{module}_stable_libtorch")
+    return importlib.import_module("vllm._custom_ops")

@@ -1,0 +1,155 @@
+"""Start the servers as a team does, on loopback: Dynamo's frontend and worker, or else vLLM's own."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from kernelkiln.probes.tiny_model import ANSWER_TOKENS
+
+_ADAPTER = "lmcache.integration.vllm.vllm_v1_adapter"
+_VLLM_SERVER = "vllm.entrypoints.openai.api_server"
+_ERROR_LINE = re.compile(r"(?:\w+Error|Exception|CUDA error): .+")
+
+
+class Stack:
+    def __init__(
+        self, model: str, versions: Mapping[str, str], scratch: Path, *, is_tiny: bool, is_real: bool = True
+    ) -> None:
+        self.has_dynamo, self.has_lmcache = "ai-dynamo" in versions, "lmcache" in versions
+        self.name = "Dynamo" if self.has_dynamo else "vLLM's server"
+        if self.has_dynamo and is_real and not re.search(r"\n\S+\t00000000\t", Path("/proc/net/route").read_text()):
+            self.has_dynamo, self.name = False, "vLLM's server, since Dynamo needs a default route"
+        # Under any other name, Dynamo's frontend looks for the model on the Hugging Face hub.
+        self.model = model
+        self._shown = 0
+        self.log = scratch / "servers.log"
+        self.processes: list[subprocess.Popen[bytes]] = []
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = str(free.getsockname()[1])
+        self.engine_options = [
+            *("--model", model, "--max-model-len", "2048", "--max-num-seqs", "2"),
+            # With vLLM's own cache off, only LMCache can know the second request.
+            *("--no-enable-prefix-caching", "--compilation-config", json.dumps({"cudagraph_capture_sizes": [1, 2]})),
+            *(("--gpu-memory-utilization", "0.3") if is_tiny else ()),
+            *(("--kv-transfer-config", json.dumps(_connector())) if self.has_lmcache else ()),
+        ]
+        os.environ.update(
+            HF_HUB_OFFLINE="1",
+            VLLM_NO_USAGE_STATS="1",
+            VLLM_HOST_IP="127.0.0.1",
+            VLLM_LOGGING_LEVEL="INFO",
+            GLOO_SOCKET_IFNAME="lo",
+            LMCACHE_TRACK_USAGE="false",
+            LMCACHE_LOG_LEVEL="INFO",
+            LMCACHE_MAX_LOCAL_CPU_SIZE="1",
+            DYN_FILE_KV=str(scratch / "discovery"),
+            DYN_TCP_RPC_HOST="127.0.0.1",
+            DYN_EVENT_PLANE="zmq",
+            PYTHONHASHSEED="0",
+        )
+        # A deployment's own may name a remote store, which must not get this model's pages.
+        for name in ("LMCACHE_CONFIG_FILE", "LMCACHE_REMOTE_URL"):
+            os.environ.pop(name, None)
+
+    def commands(self) -> list[list[str]]:
+        """Each is a module and its arguments. The engine is the last."""
+        if not self.has_dynamo:
+            return [[_VLLM_SERVER, "--host", "127.0.0.1", "--port", self.port, *self.engine_options]]
+        return [
+            ["dynamo.frontend", "--discovery-backend", "file", "--http-host", "127.0.0.1", "--http-port", self.port],
+            ["dynamo.vllm", "--discovery-backend", "file", *self.engine_options],
+        ]
+
+    @contextmanager
+    def running(self, commands: Sequence[Sequence[str]] | None = None) -> Iterator[None]:
+        """Until the model is listed; or with other `commands`, until the port answers."""
+        try:
+            with self.log.open("ab") as log:
+                for command in commands or self.commands():
+                    self.processes.append(subprocess.Popen([sys.executable, "-m", *command], stdout=log, stderr=log))
+            while not self._is_ready(wants_model=not commands):
+                if ended := next((process for process in self.processes if process.poll() is not None), None):
+                    raise RuntimeError(f"a server ended with code {ended.returncode}: {self._first_cause()}")
+                self._show_log()
+                time.sleep(0.5)
+            yield
+        finally:
+            for process in self.processes:
+                process.kill()
+                process.wait()
+            self._show_log()
+
+    def _show_log(self) -> None:
+        """As it grows, since a probe that runs out of time gets no last word."""
+        new = self.log.read_bytes()[self._shown :]
+        self._shown += len(new)
+        print(new.decode(errors="replace"), end="")
+
+    def complete(self, prompt: str) -> str:
+        request = {"model": self.model, "prompt": prompt, "max_tokens": ANSWER_TOKENS, "temperature": 0}
+        try:
+            return str(self._ask("completions", request)["choices"][0]["text"])
+        except (OSError, LookupError) as error:
+            raise RuntimeError(f"the request failed ({error}): {self._first_cause()}") from None
+
+    def _ask(self, path: str, body: object = None) -> Any:
+        data = json.dumps(body).encode() if body else None
+        request = urllib.request.Request(
+            f"http://127.0.0.1:{self.port}/v1/{path}", data, {"Content-Type": "application/json"}
+        )
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
+            return json.load(response)
+
+    def _is_ready(self, *, wants_model: bool) -> bool:
+        with suppress(OSError):
+            return bool(self._ask("models")["data"]) or not wants_model
+        return False
+
+    def _first_cause(self) -> str:
+        """What follows it is only each layer saying that the engine died."""
+        log = self.log.read_text(errors="replace")
+        errors = _ERROR_LINE.findall(log.partition("Traceback")[2] or log)
+        return str(next((line for line in errors if "CUDA" in line), errors[0] if errors else log[-300:].strip()))
+
+    def rehearse(self) -> str:
+        """The engine's arguments go through its real parser, and Dynamo's frontend is really started."""
+        # vLLM's parser asks the platform for its defaults.
+        importlib.import_module("vllm.platforms").current_platform.device_type = "cuda"
+        *others, engine = self.commands()
+        if self.has_dynamo:
+            with mock.patch.object(sys, "argv", engine):
+                parsed = importlib.import_module("dynamo.vllm.args").parse_args().engine_args
+            with self.running(others):
+                pass
+        else:
+            server = importlib.import_module(_VLLM_SERVER)
+            parsed = server.make_arg_parser(server.FlexibleArgumentParser()).parse_args(engine[1:])
+        importlib.import_module("vllm.config").ModelConfig(parsed.model, max_model_len=parsed.max_model_len)
+        if self.has_lmcache:
+            factory = importlib.import_module("vllm.distributed.kv_transfer.kv_connector.factory").KVConnectorFactory
+            factory.get_connector_class(parsed.kv_transfer_config)
+            if not parsed.kv_transfer_config.kv_connector_module_path:
+                importlib.import_module(_ADAPTER)
+        return f"vLLM read the model and its arguments{'; the frontend answered' * self.has_dynamo}"
+
+
+def _connector() -> dict[str, str]:
+    """vLLM's own connector imports a module that LMCache 0.5.7 has moved. LMCache has a connector too."""
+    if importlib.metadata.distribution("lmcache").locate_file(f"{_ADAPTER.replace('.', '/')}.py").exists():
+        return {"kv_role": "kv_both", "kv_connector": "LMCacheConnectorV1"}
+    module = "lmcache.integration.vllm.lmcache_connector_v1"
+    return {"kv_role": "kv_both", "kv_connector": "LMCacheConnectorV1Dynamic", "kv_connector_module_path": module}

@@ -1,0 +1,1 @@
+"""One probe to a file. The runner reads their capitalised settings without importing them."""

@@ -1,0 +1,26 @@
+"""Prefill over a paged cache, which is the module that vLLM uses. Source: flashinfer/prefill.py."""
+
+from __future__ import annotations
+
+import torch
+from flashinfer import BatchPrefillWithPagedKVCacheWrapper as Wrapper
+
+from kernelkiln.probes import Bench
+from kernelkiln.probes.references import HALF, causal_attention, integers, normal
+
+NEEDS = ["flashinfer-python"]
+# It may have to compile.
+TIMEOUT = 1200
+
+PAGE_SIZE, HEADS, KV_HEADS, HEAD_SIZE, TOKENS = 16, 4, 2, 128, 40
+PAGES = [3, 0, 2]
+
+
+def run(bench: Bench) -> None:
+    query, cache = normal(TOKENS, HEADS, HEAD_SIZE), normal(4, 2, PAGE_SIZE, KV_HEADS, HEAD_SIZE)
+    wrapper = bench.call(Wrapper, bench.put(torch.zeros(128 << 20, dtype=torch.uint8)), "NHD")
+    table = [bench.put(integers(each)) for each in ([0, TOKENS], [0, len(PAGES)], PAGES, [TOKENS % PAGE_SIZE])]
+    bench.call(Wrapper.plan, wrapper, *table, HEADS, KV_HEADS, HEAD_SIZE, PAGE_SIZE, causal=True)
+    output = bench.call(Wrapper.run, wrapper, bench.put(query), bench.put(cache))
+    key, value = (cache[PAGES, half].flatten(0, 1)[:TOKENS] for half in (0, 1))
+    bench.expect("attention", output, causal_attention(query, key, value), HALF)

@@ -1,0 +1,12 @@
+"""The same for those that the driver has to compile, for as long as their budget lasts."""
+
+from __future__ import annotations
+
+from kernelkiln.probes import Bench, NotApplicableError
+from kernelkiln.probes.loading import load_all
+
+
+def run(bench: Bench) -> str:
+    if not (containers := bench.settings["containers"][str(bench.arch)]["ptx"]):
+        raise NotApplicableError(f"nothing relies on PTX on sm_{bench.arch}")
+    return load_all(bench, containers, bench.settings["ptx_seconds"])

@@ -1,0 +1,88 @@
+"""What `kiln verify` found. A release reads the verdicts, and never an exit code."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+SCHEMA = 1
+
+Verdict = Literal["pass", "fail", "not-run", "rehearsed"]
+Status = Literal["pass", "fail", "not-run", "rehearsed", "skipped"]
+
+_EXIT_CODES = {"pass": 0, "rehearsed": 0, "fail": 1, "not-run": 4}
+
+
+@dataclass(frozen=True)
+class Device:
+    index: int
+    name: str
+    arch: str
+    # It takes one process at a time.
+    exclusive: bool = False
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    """`device` is an index, and None in a rehearsal. `kind`, `code`, `remedy` and `output` tell of a failure."""
+
+    name: str
+    status: Status
+    detail: str
+    device: int | None = None
+    seconds: float = 0
+    # Its failure leaves the verdict as it is.
+    advisory: bool = False
+    kind: str | None = None
+    code: int | None = None
+    remedy: str | None = None
+    output: str | None = None
+
+    @property
+    def counts_as_failure(self) -> bool:
+        return self.status == "fail" and not self.advisory
+
+
+@dataclass(frozen=True)
+class Verification:
+    verdict: Verdict
+    # A verdict for each arch that was wanted. A pass says nothing of any other.
+    arches: dict[str, Verdict] = field(default_factory=dict)
+    devices: list[Device] = field(default_factory=list)
+    driver: str | None = None
+    # The newest CUDA that the driver knows.
+    cuda: str | None = None
+    probes: list[ProbeResult] = field(default_factory=list)
+    # Some probes were not asked for.
+    partial: bool = False
+    # Why it was not run, and what it needs.
+    reason: str | None = None
+    remedy: str | None = None
+    cell: str | None = None
+    image: str | None = None
+    image_id: str | None = None
+    # The registry's, or for an image that was never pushed or pulled, its id.
+    digest: str | None = None
+
+    @property
+    def exit_code(self) -> int:
+        return _EXIT_CODES[self.verdict]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"schema": SCHEMA, **asdict(self)}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Verification:
+        """Keys that a later kiln added are passed over. Raises ValueError for anything that is no report."""
+        try:
+            if data["schema"] != SCHEMA or data["verdict"] not in _EXIT_CODES:
+                raise ValueError("its schema or verdict is unknown")
+            devices = [Device(**_known(Device, entry)) for entry in data["devices"]]
+            probes = [ProbeResult(**_known(ProbeResult, entry)) for entry in data["probes"]]
+            return cls(**_known(cls, {**data, "devices": devices, "probes": probes}))
+        except (KeyError, TypeError, AttributeError) as error:
+            raise ValueError(repr(error)) from None
+
+
+def _known(kind: Any, entry: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in entry.items() if key in kind.__dataclass_fields__}

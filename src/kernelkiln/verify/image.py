@@ -1,0 +1,186 @@
+"""Verify an image from the host, in a container that has the devices and no network."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import docker as sdk
+import requests
+
+from kernelkiln.errors import HostError, InputError, KilnError
+from kernelkiln.hardware.arch import Arch
+from kernelkiln.host.docker import docker, find_engine, inspect_image
+from kernelkiln.records.verification import Verification
+from kernelkiln.verify import dead_end
+from kernelkiln.verify.guest import GUEST, kiln_for, tar_of
+from kernelkiln.verify.machine import find_machine
+from kernelkiln.verify.options import VerifyOptions
+from kernelkiln.verify.process import Children
+from kernelkiln.verify.suite import find_probes, probe_files
+
+_SHARED_MEMORY = "2g"
+_WHICH_PYTHON = "import platform, sys; print('kiln:', *sys.version_info[:2], platform.machine())"
+_START = f"import sys; sys.path.insert(0, '{GUEST}'); from kernelkiln.cli import main; sys.exit(main())"
+_LACKS_GPUS = re.compile(r"device driver|nvidia-container|\bCDI\b|GPU vendor")
+
+
+def verify_image(
+    name: str, options: VerifyOptions | None = None, *, gpus: str = "all", say: Callable[[str], None] = lambda _: None
+) -> Verification:
+    """`gpus` is `all`, or indexes or UUIDs with commas between them."""
+    options = options or VerifyOptions()
+    find_probes(options.probes)
+    image = _image(name, say)
+    files = {f"probes/{file.name}": file for file in probe_files(options.probes)}
+    words, mounts = _arguments(options)
+    with _client() as client, _no_network(client, image) as network:
+        if (image["Config"].get("Labels") or {}).get("io.kernelkiln.manifest"):
+            command = ["/usr/local/bin/kiln", *words]
+        else:
+            files |= kiln_for(*_python_of(client, image, name), say)
+            command = ["python3", "-c", _START, *words]
+
+        def run(**settings: Any) -> Verification:
+            return _report(*_run(client, image, command, files, say, mounts=mounts, network_mode=network, **settings))
+
+        which = {"count": -1} if gpus == "all" else {"device_ids": gpus.split(",")}
+        try:
+            result = run(
+                device_requests=[] if options.rehearse else [sdk.types.DeviceRequest(capabilities=[["gpu"]], **which)]
+            )
+        except sdk.errors.APIError as error:
+            if not _LACKS_GPUS.search(refusal := str(error.explanation)):
+                raise
+            if gpus != "all":
+                raise HostError(f"Docker cannot give a container those GPUs: {refusal}", "check --gpus") from None
+            # The engine's default runtime may supply them unasked. If not, the runner says what the image needs.
+            if not (result := run()).devices:
+                remedy = f"{result.remedy}. Docker needs the NVIDIA Container Toolkit"
+                result = replace(result, reason=f"Docker has no GPU to give: {refusal}", remedy=remedy)
+    return replace(result, image=name, image_id=image["Id"], digest=_digest(name, image))
+
+
+def verify_if_possible(name: str, arches: Sequence[Arch], say: Callable[[str], None]) -> Verification | None:
+    """None unless the engine is on this machine, and this machine has one of those GPUs."""
+    devices = find_machine(Children(sys.executable, os.environ)).devices
+    if any(Arch.parse(device.arch) in arches for device in devices) and find_engine().is_local:
+        return verify_image(name, say=say)
+    return None
+
+
+def _image(name: str, say: Callable[[str], None]) -> dict[str, Any]:
+    find_engine()
+    if not (image := inspect_image(name)):
+        say(f"pulling {name}")
+        pulled = docker("pull", "--quiet", "--", name, timeout=None)
+        if not (image := inspect_image(name)):
+            raise InputError(f"there is no image {name}: {pulled.stderr.strip()}", "check the name, or `docker login`")
+    return image
+
+
+def _digest(name: str, image: dict[str, Any]) -> str:
+    digests = dict(entry.partition("@")[::2] for entry in image.get("RepoDigests") or ())
+    repository = re.sub(r":[^:/]*$", "", name)
+    return str(name.partition("@")[2] or digests.get(repository) or image["Id"])
+
+
+def _arguments(options: VerifyOptions) -> tuple[list[str], list[Any]]:
+    words = ["verify", "--json", f"--ptx-seconds={options.ptx_seconds}", *(["--rehearse"] if options.rehearse else [])]
+    words += [*(f"--arch={arch}" for arch in options.arches), *(f"--only={glob}" for glob in options.only)]
+    words += [f"--probe={GUEST}/probes/{file.name}" for file in probe_files(options.probes)]
+    words += [f"--timeout={options.timeout}"] if options.timeout else []
+    if not options.model:
+        return words, []
+    if not (model := options.model.resolve()).is_dir():
+        raise InputError("there is no such folder", "name the folder of a model", str(options.model))
+    # In Hugging Face's cache, a snapshot's files are links to ../../blobs.
+    shared = model.parent.parent if model.parent.name == "snapshots" else model
+    mount = sdk.types.Mount("/kiln-model", str(shared), type="bind", read_only=True)
+    return [*words, f"--model={Path('/kiln-model', model.relative_to(shared))}"], [mount]
+
+
+@contextmanager
+def _client() -> Iterator[Any]:
+    """The SDK knows nothing of the CLI's contexts, so it is told the endpoint."""
+    env = dict(os.environ)
+    with suppress(ValueError, LookupError):
+        context = json.loads(docker("context", "inspect").stdout)[0]
+        env["DOCKER_HOST"] = context["Endpoints"]["docker"]["Host"]
+        if (certificates := Path(context["Storage"]["TLSPath"], "docker")).is_dir():
+            env |= {"DOCKER_CERT_PATH": str(certificates), "DOCKER_TLS_VERIFY": "1"}
+    try:
+        with closing(sdk.from_env(environment=env, use_ssh_client=True, timeout=600)) as client:
+            yield client
+    except (sdk.errors.DockerException, requests.RequestException) as error:
+        reason = getattr(error, "explanation", None) or error
+        raise HostError(f"Docker could not run the container: {reason}", "check it with `docker run`") from None
+
+
+@contextmanager
+def _no_network(client: Any, image: dict[str, Any]) -> Iterator[str]:
+    """Docker's name for it. Only its holder may change routes, and the probes get no such right."""
+    program = Path(dead_end.__file__).read_text()
+    rights = {"user": "0", "cap_add": ["NET_ADMIN"], "network_mode": "none"}
+    holder = client.containers.create(image["Id"], ["-c", program], entrypoint=["python3"], **rights)
+    try:
+        is_ready = False
+        with suppress(sdk.errors.APIError):
+            holder.start()
+            with closing(holder.logs(stream=True, follow=True, stderr=False)) as output:
+                is_ready = next(output, b"").startswith(b"ready")
+        yield f"container:{holder.id}" if is_ready else "none"
+    finally:
+        holder.remove(force=True, v=True)
+
+
+def _run(
+    client: Any,
+    image: dict[str, Any],
+    command: list[str],
+    files: dict[str, Path],
+    say: Callable[[str], None],
+    **settings: Any,
+) -> tuple[int, str]:
+    """The exit code and stdout. By its id, so that what is reported is what ran."""
+    container = client.containers.create(
+        image["Id"], command[1:], entrypoint=command[:1], shm_size=_SHARED_MEMORY, **settings
+    )
+    try:
+        if files:
+            container.put_archive("/", tar_of(files))
+        container.start()
+        for chunk in container.logs(stdout=False, stream=True, follow=True):
+            say(chunk.decode(errors="replace").rstrip())
+        return container.wait()["StatusCode"], container.logs(stderr=False).decode(errors="replace")
+    finally:
+        container.remove(force=True, v=True)
+
+
+def _python_of(client: Any, image: dict[str, Any], name: str) -> tuple[str, str]:
+    try:
+        output = _run(client, image, ["python3", "-c", _WHICH_PYTHON], {}, lambda _: None, network_mode="none")[1]
+    except sdk.errors.APIError:
+        output = ""
+    if not (found := re.search(r"kiln: 3 (\d\d+) (\w+)", output)):
+        raise InputError(f"{name} has no Python 3.10 or later that runs here as `python3`", "name a serving image")
+    return f"3.{found[1]}", found[2]
+
+
+def _report(code: int, output: str) -> Verification:
+    try:
+        data = json.loads(output.strip().rpartition("\n")[2])
+        if "error" not in data:
+            return Verification.from_json(data)
+        kind = next((each for each in (InputError, HostError) if each.kind == data["error"]["kind"]), KilnError)
+        raise kind(data["error"]["message"], data["error"]["remedy"], data["error"]["place"])
+    except (ValueError, KeyError, TypeError):
+        remedy = "read its output above. Code 137 most often means too little memory"
+        raise HostError(f"the container ended with code {code}, and gave no report", remedy) from None

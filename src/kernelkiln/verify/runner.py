@@ -1,0 +1,221 @@
+"""Run each probe on each kind of device, in a process of its own, and come to a verdict."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from kernelkiln.errors import InputError, choose_from
+from kernelkiln.hardware.arch import Arch
+from kernelkiln.hardware.drivers import driver_for_cuda
+from kernelkiln.host.resources import local_resources
+from kernelkiln.host.stub_driver import with_stub_driver
+from kernelkiln.records.findings import DRIVER_MISMATCH
+from kernelkiln.records.verification import Device, ProbeResult, Verdict, Verification
+from kernelkiln.tables import version_in
+from kernelkiln.verify.causes import cause_of, classify
+from kernelkiln.verify.containers import containers_to_load, waived_for
+from kernelkiln.verify.environment import Environment, find_environment
+from kernelkiln.verify.machine import DEVICE_ORDER, Machine, find_machine, showing_only
+from kernelkiln.verify.options import VerifyOptions
+from kernelkiln.verify.process import Children
+from kernelkiln.verify.suite import BUILT_IN, Probe, find_probes
+
+# The versions that kiln's probes were written from. With any other, a probe may be what is wrong.
+KNOWN_VERSIONS = {
+    "vllm": ">=0.16.0,<=0.31.0",
+    "lmcache": ">=0.3.14,<=0.5.7.post1",
+    "flashinfer-python": ">=0.6.3,<=0.7.0.post1",
+}
+
+_MOST_AT_ONCE = 4
+_MEMORY_PER_PROBE = 3 << 30
+
+
+def verify_environment(
+    folder: Path | None = None,
+    options: VerifyOptions | None = None,
+    *,
+    manifest: Path | None = None,
+    on_result: Callable[[ProbeResult], None] = lambda _: None,
+) -> Verification:
+    """With no folder, the environment that this process is in."""
+    options, environment = options or VerifyOptions(), find_environment(folder, manifest)
+    with tempfile.TemporaryDirectory(prefix="kiln-verify-") as scratch:
+        env = DEVICE_ORDER | dict(os.environ)
+        if options.rehearse:
+            env |= with_stub_driver(Path(scratch)) | {"CUDA_VISIBLE_DEVICES": "", "HOME": scratch}
+        run = _Run(environment, options, Children(environment.python, env), on_result)
+        result = run.rehearse() if options.rehearse else run.on_devices()
+    return replace(result, cell=environment.cell, partial=bool(options.only))
+
+
+class _Run:
+    def __init__(
+        self,
+        environment: Environment,
+        options: VerifyOptions,
+        children: Children,
+        on_result: Callable[[ProbeResult], None],
+    ) -> None:
+        self.environment, self.options, self.children, self.on_result = environment, options, children, on_result
+        self.wanted = sorted({arch.device for arch in options.arches or environment.arches})
+        self.probes = _chosen(find_probes([*environment.probes, *options.probes]), options.only)
+        if options.model and not (options.model / "config.json").is_file():
+            raise InputError("there is no config.json here", "name the folder of a model", str(options.model))
+        described = children.ask({"describe": "environment"}, 120)
+        if (cause := cause_of(described)) or not described.answer:
+            message = f"its packages cannot be listed: {cause and cause.detail}\n{described.output}".strip()
+            raise InputError(message, "name an environment of Python 3.10 or later", environment.python)
+        self.versions: dict[str, str] = described.answer["versions"]
+        self.sites: list[str] = described.answer["sites"]
+
+    def rehearse(self) -> Verification:
+        if not self.wanted:
+            raise InputError("nothing says which GPU to rehearse for", "add --arch, such as --arch sm_120")
+        results = self._run_all(self.wanted, [])
+        verdict = _verdict(results, "rehearsed")
+        return _explained(Verification(verdict, dict.fromkeys(map(str, self.wanted), verdict), probes=results))
+
+    def on_devices(self) -> Verification:
+        machine = find_machine(self.children, self.options.timeout)
+        matching = [device for device in machine.devices if not self.wanted or Arch.parse(device.arch) in self.wanted]
+        results: list[ProbeResult] = []
+        for device in _first_of_each_kind(matching):
+            others = sorted(
+                (other for other in matching if other != device), key=lambda other: other.name != device.name
+            )
+            results += self._too_old(machine, device) or self._run_all([Arch.parse(device.arch)], [device, *others])
+
+        arch_of = {device.index: device.arch for device in matching}
+        arches = {
+            arch: _verdict([result for result in results if arch_of[result.device or 0] == arch], "pass")
+            for arch in dict.fromkeys([*map(str, self.wanted), *arch_of.values()])
+        }
+        absent = [arch for arch in arches if arch not in arch_of.values()]
+        verdict = _verdict(results, "pass")
+        verification = Verification(verdict, arches, machine.devices, machine.driver, machine.cuda, results)
+        if verdict == "fail" or (matching and not (absent and self.options.arches)):
+            return _explained(verification)
+        needed = f"a GPU of {(' and ' if self.options.arches else ' or ').join(absent)}" if absent else "an NVIDIA GPU"
+        present = ", ".join(dict.fromkeys(f"{device.name} ({device.arch})" for device in machine.devices))
+        remedy = f"run it on {needed}, and give a container `--gpus all`. With no GPU, --rehearse exercises the probes"
+        reason = f"this machine has {present}" if present else machine.reason
+        return replace(verification, verdict="not-run", reason=reason, remedy=machine.remedy or remedy)
+
+    def _too_old(self, machine: Machine, device: Device) -> list[ProbeResult]:
+        """Within a CUDA major, only the probes can tell."""
+        major = int(self.environment.versions.get("cuda", "0").partition(".")[0])
+        if int(str(machine.cuda).partition(".")[0]) >= major:
+            return []
+        detail = f"the driver is for CUDA {machine.cuda}, and the image is built with CUDA {major}"
+        remedy = f"upgrade the host's driver to {driver_for_cuda(major) or f'one for CUDA {major}'} or later"
+        failure = ProbeResult("driver", "fail", detail, device.index, kind=DRIVER_MISMATCH, remedy=remedy)
+        self.on_result(failure)
+        return [failure, *(ProbeResult(p.name, "not-run", "the driver is too old", device.index) for p in self.probes)]
+
+    def _run_all(self, arches: Sequence[Arch], devices: Sequence[Device]) -> list[ProbeResult]:
+        """The first device is the one under test. A rehearsal has none."""
+        loads = any(probe.name.startswith("load-all") for probe in self.probes)
+        settings = {
+            "versions": self.versions,
+            "model": self.options.model and str(self.options.model.absolute()),
+            "ptx_seconds": self.options.ptx_seconds,
+            "containers": containers_to_load(self.sites, arches, self.environment.waivers) if loads else {},
+        }
+        run = partial(self._run_one, arches=arches, devices=devices, settings=settings)
+        alone = [probe for probe in self.probes if devices and (probe.alone or any(d.exclusive for d in devices))]
+        with ThreadPoolExecutor(_at_once()) as pool:
+            try:
+                # The longest first, so that none of them starts last.
+                beside = sorted((probe for probe in self.probes if probe not in alone), key=lambda p: -p.timeout)
+                results = [*pool.map(run, beside), *map(run, alone)]
+            except BaseException:
+                self.children.stop()
+                pool.shutdown(cancel_futures=True)
+                raise
+        return sorted(results, key=lambda result: result.name)
+
+    def _run_one(
+        self, probe: Probe, arches: Sequence[Arch], devices: Sequence[Device], settings: dict[str, Any]
+    ) -> ProbeResult:
+        result = ProbeResult(
+            probe.name, "skipped", "", devices[0].index if devices else None, advisory=self._is_advisory(probe)
+        )
+        waived = {arch: self._waived(probe, arch) for arch in arches}
+        need = probe.unmet(self.versions)
+        if need and need.name in self.environment.versions.keys() - self.versions.keys():
+            cause = classify(f"ModuleNotFoundError: the image's {need.name} is not installed")
+            result = replace(result, status="fail", **cause._asdict())
+        elif need:
+            result = replace(result, detail=f"it needs {need}")
+        elif all(waived.values()):
+            result = replace(result, detail=f"waived: {waived[arches[0]]}")
+        elif 0 < len(devices) < probe.devices:
+            result = replace(result, detail=f"it needs {probe.devices} devices")
+        else:
+            numbers = [arch.number for arch in arches if not waived[arch]]
+            request = {"file": str(probe.file), "arches": numbers, "rehearse": not devices, "settings": settings}
+            timeout = self.options.timeout or probe.timeout
+            timeout += self.options.ptx_seconds if probe.name == "load-all-ptx" else 0
+            outcome = self.children.ask(request, timeout, showing_only(devices[: probe.devices]) if devices else {})
+            result = replace(result, seconds=outcome.seconds)
+            if failure := cause_of(outcome):
+                result = replace(result, status="fail", output=outcome.output, **failure._asdict())
+            elif answer := outcome.answer:
+                status = "skipped" if answer["skipped"] else "pass" if devices else "rehearsed"
+                result = replace(result, status=status, detail=answer["detail"])  # type: ignore[arg-type]
+        self.on_result(result)
+        return result
+
+    def _waived(self, probe: Probe, arch: Arch) -> str | None:
+        reasons = (waived_for(name, arch, self.environment.waivers, None, probe.feature) for name in probe.packages)
+        return next(filter(None, reasons), None)
+
+    def _is_advisory(self, probe: Probe) -> bool:
+        """A rehearsal gates the build, which must go on working on the day that a new vLLM comes out."""
+        if not self.options.rehearse:
+            return probe.advisory
+        names = self.versions if probe.name == "serve" else probe.packages
+        return probe.file.parent == BUILT_IN and any(
+            name in self.versions and not version_in(self.versions[name], KNOWN_VERSIONS[name])
+            for name in KNOWN_VERSIONS.keys() & set(names)
+        )
+
+
+def _at_once() -> int:
+    resources = local_resources()
+    return max(1, min(_MOST_AT_ONCE, resources.cores, resources.memory // _MEMORY_PER_PROBE)) if resources else 1
+
+
+def _first_of_each_kind(devices: Sequence[Device]) -> list[Device]:
+    kinds = [(device.name, device.arch) for device in devices]
+    return [devices[kinds.index(kind)] for kind in dict.fromkeys(kinds)]
+
+
+def _chosen(probes: list[Probe], only: Sequence[str]) -> list[Probe]:
+    names = [probe.name for probe in probes]
+    globs = [glob.replace("_", "-") for glob in only]
+    for glob in globs:
+        if not any(fnmatchcase(name, glob) for name in names):
+            raise InputError(f"there is no probe {glob!r}", choose_from(glob, names))
+    return [probe for probe in probes if not globs or any(fnmatchcase(probe.name, glob) for glob in globs)]
+
+
+def _verdict(results: Sequence[ProbeResult], success: Verdict) -> Verdict:
+    if any(result.counts_as_failure for result in results):
+        return "fail"
+    return success if any(result.status == success for result in results) else "not-run"
+
+
+def _explained(verification: Verification) -> Verification:
+    if verification.verdict != "not-run":
+        return verification
+    return replace(verification, reason="none of the chosen probes could prove anything", remedy="leave out --only")

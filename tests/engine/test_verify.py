@@ -1,0 +1,87 @@
+"""`kiln verify` from the host, on the tiny image. The only fake is the driver, in an image built on it."""
+
+import json
+import os
+import sys
+
+import pytest
+from support.archives import write_files
+from support.engine import inspect, run
+from support.fake_driver import H100, RTX, build_fake_driver
+
+pytestmark = pytest.mark.docker
+
+CELL = "tiny-sm120"
+CONFINED = """
+import os, socket
+def run(bench):
+    bench.confirm([name for _, name in socket.if_nameindex()] == ["lo"], "there is a network")
+    bench.confirm(os.statvfs("/dev/shm").f_blocks * os.statvfs("/dev/shm").f_frsize >= 1 << 30, "too little")
+    return bench.settings["model"] and open(bench.settings["model"] + "/config.json").read()
+"""
+
+
+def with_a_gpu(image, name, folder, gpus, *changes):
+    container = run("docker", "create", image).stdout.strip()
+    run("docker", "cp", build_fake_driver(folder / "fake"), f"{container}:/fake")
+    changes = ("ENV LD_LIBRARY_PATH=/fake", f'ENV FAKE_GPUS="{gpus}"', *changes)
+    run("docker", "commit", *(f"--change={change}" for change in changes), container, name)
+    run("docker", "rm", container)
+    return name
+
+
+def verify(factory, *words):
+    result = factory.kiln("verify", "--json", *words, check=False)
+    return result.returncode, json.loads(result.stdout)
+
+
+def test_with_no_gpu_it_is_not_run_and_nox_fails(first, built):
+    code, report = verify(first[0], CELL)
+    assert (code, report["verdict"], built["verification"]) == (4, "not-run", None)
+    assert (report["digest"], report["cell"], "a GPU of sm_120" in report["remedy"]) == (built["id"], CELL, True)
+    session = run(sys.executable, "-m", "nox", "-s", f"verify-{CELL}", cwd=first[0].folder, check=False)
+    assert (session.returncode, "kiln exited with 4" in session.stderr) == (1, True)
+    assert verify(first[0], CELL, "--rehearse")[1]["verdict"] == "rehearsed"
+
+
+def test_the_container_is_confined_and_gets_the_teams_probe_and_model(factory, built, tmp_path):
+    image = with_a_gpu(built["image"], f"{factory.repository}:gpu", tmp_path, f"{H100},{RTX}")
+    write_files(factory.folder, {"confined.py": CONFINED, "hub/blobs/1": "{}"})
+    (factory.folder / "hub/snapshots/a").mkdir(parents=True)
+    (factory.folder / "hub/snapshots/a/config.json").symlink_to("../../blobs/1")
+    code, report = verify(factory, image, "--probe", "confined.py", "--model", "hub/snapshots/a")
+    passed = {probe["name"]: probe["detail"] for probe in report["probes"] if probe["status"] == "pass"}
+    assert (code, report["arches"]) == (0, {"sm_120": "pass"})
+    assert passed == {"confined": "{}", "load-all": "loaded 1 container in 1 file"}
+    assert (report["image_id"], run("docker", "ps", "-aq", f"--filter=ancestor={image}").stdout) == (
+        inspect(image)["Id"],
+        "",
+    )
+
+
+def test_an_image_that_kiln_did_not_build(factory, built, tmp_path):
+    container = run(
+        "docker", "run", "-d", "--user=0", built["image"], "rm", "-r", "/opt/kiln", "/usr/local/bin/kiln"
+    ).stdout.strip()
+    run("docker", "wait", container)
+    run("docker", "commit", "--change=LABEL io.kernelkiln.manifest=", container, plain := f"{factory.repository}:plain")
+    run("docker", "rm", container)
+    image = with_a_gpu(
+        plain, f"{factory.repository}:foreign", tmp_path, f"{H100},{RTX}", "USER 1000", 'ENTRYPOINT ["false"]'
+    )
+    code, report = verify(factory, image)
+    assert (code, report["cell"], report["arches"]) == (1, None, {"sm_90": "fail", "sm_120": "pass"})
+
+
+def test_a_probe_that_fails_its_rehearsal_fails_the_build(factory):
+    write_files(factory.folder, {"probes/ours.py": "def run(bench):\n    bench.extension('tiny._gone')\n"})
+    failed = factory.kiln("build", CELL, check=False)
+    assert (failed.returncode, "the probes failed their rehearsal" in failed.stderr) == (1, True)
+    assert "[missing-op] ours" in failed.stderr
+
+
+@pytest.mark.parametrize(("gpus", "ending"), [(RTX, "not run: Docker has no GPU"), (H100, "kiln verify\n")])
+def test_a_build_goes_on_to_verify_only_on_a_matching_gpu(first, tmp_path, gpus, ending):
+    env = os.environ | {"LD_LIBRARY_PATH": str(build_fake_driver(tmp_path)), "FAKE_GPUS": gpus}
+    result = run(*first[0].command, "build", CELL, cwd=first[0].folder, env=env)
+    assert ending in result.stdout

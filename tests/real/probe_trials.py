@@ -1,0 +1,231 @@
+"""Runs inside an image, with no GPU: each probe against an op that is right, and against three that are not.
+
+In place of each kernel stands vLLM's own PyTorch implementation where it has one, Triton's interpreter, or a copy of
+the kernel's indexing. It prints, for each probe and fault, how each trial ended.
+"""
+
+import ctypes
+import importlib
+import importlib.metadata
+import json
+import os
+import runpy
+import sys
+import tempfile
+from contextlib import contextmanager
+from itertools import pairwise
+from pathlib import Path
+from unittest import mock
+
+os.environ.update(OMP_NUM_THREADS="1", TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
+KILN = next(Path("/opt/kiln/lib").glob("*/site-packages/kernelkiln"))
+import_file = runpy.run_path(KILN / "probes/child.py")["import_file"]
+import_file("kernelkiln", KILN / "__init__.py")
+
+import torch  # noqa: E402
+from torch.nn.functional import scaled_dot_product_attention  # noqa: E402
+
+from kernelkiln.probes import Bench  # noqa: E402
+
+NO_IMAGE = "CUDA error: no kernel image is available for execution on the device"
+VERSIONS = {
+    each.metadata["Name"].lower().replace("_", "-"): each.version for each in importlib.metadata.distributions()
+}
+
+
+def vllm(module):
+    return importlib.import_module(f"vllm.{module}")
+
+
+def layer(name):
+    return vllm(f"model_executor.layers.{name}")
+
+
+def attention(query, key, value):
+    inputs = (each.float().transpose(0, 1) for each in (query, key, value))
+    return scaled_dot_product_attention(*inputs, is_causal=True, enable_gqa=True).transpose(0, 1).half()
+
+
+class Ops:
+    """By the name of the op that each stands in for. Any other really runs."""
+
+    def rms_norm(self, out, rows, weight, epsilon):
+        if native := getattr(layer("layernorm").RMSNorm, "forward_static", None):
+            out.copy_(native(rows, epsilon, rows.shape[-1], rows.dtype, weight))
+        else:
+            out.copy_(vllm("ir.ops").rms_norm.impls["native"].impl_fn(rows, weight, epsilon))
+
+    def rotary_embedding(self, positions, query, key, head_size, table, is_neox):
+        native = layer("rotary_embedding.base").RotaryEmbedding.forward_static
+        for tensor, rotated in zip(
+            (query, key), native(positions, query, key, head_size, table.shape[1], table, is_neox), strict=True
+        ):
+            tensor.copy_(rotated)
+
+    def silu_and_mul(self, out, rows):
+        out.copy_(layer("activation").SiluAndMul.forward_native(rows))
+
+    def reshape_and_cache_flash(self, key, value, key_cache, value_cache, slots, kind, *scales):
+        assert (slots.dtype, kind, {scale.dtype for scale in scales}) == (torch.int64, "auto", {torch.float32})
+        key_cache.flatten(0, 1)[slots], value_cache.flatten(0, 1)[slots] = key, value
+
+    def flash_attn_varlen_func(self, q, k, v, cu_seqlens_q, cu_seqlens_k, causal, **_):
+        assert (causal, cu_seqlens_q.dtype, cu_seqlens_k.dtype) == (True, torch.int32, torch.int32)
+        ends = cu_seqlens_q.tolist()
+        return torch.cat([attention(q[a:b], k[a:b], v[a:b]) for a, b in pairwise(ends)])
+
+    def cutlass_scaled_mm(self, out, a, b, scale_a, scale_b, bias):
+        assert (a.stride(1), b.stride(0), out.stride(0) % 16, b.stride(1) % 16, bias) == (1, 1, 0, 0, None)
+        out.copy_((a.float() * scale_a) @ (b.float() * scale_b))
+
+    def marlin_gemm(self, a, b_q_weight, b_scales, size_n, size_k, **_):
+        helpers = layer("quantization.utils.marlin_utils_test")
+        places = torch.arange(size_k * size_n).view(size_k, size_n)
+        places = helpers.marlin_permute_weights(places, size_k, size_n, helpers.get_weight_perm(4))
+        weights = torch.empty(size_k * size_n)
+        weights[places.flatten()] = ((b_q_weight[..., None] >> torch.arange(0, 32, 4)) & 15).flatten().float() - 8
+        group = size_k // len(b_scales)
+        places = helpers.marlin_permute_scales(torch.arange(b_scales.numel()).view_as(b_scales), size_k, size_n, group)
+        scales = b_scales.flatten()[places.flatten().argsort()].view_as(b_scales).repeat_interleave(group, 0)
+        return (a.float() @ (weights.view(size_k, size_n) * scales)).half()
+
+    def topk_softmax(self, weights, experts, sources, scores):
+        assert (scores.dtype, weights.dtype, experts.dtype) == (torch.float32, torch.float32, torch.int32)
+        values, indices = (scores.exp() / scores.exp().sum(1, keepdim=True)).sort(descending=True)
+        weights[:], experts[:] = values[:, : weights.shape[1]], indices[:, : weights.shape[1]]
+
+    def moe_align_block_size(self, chosen, experts, block, order, owners, length):
+        assert len(order) >= chosen.numel() + experts * (block - 1)
+        end = 0
+        for expert in range(experts):
+            pairs = (chosen.flatten() == expert).nonzero().flatten().flip(0)
+            order[end : end + len(pairs)], start, end = pairs, end, end - len(pairs) // -block * block
+            owners[start // block : end // block] = expert
+        length[0] = end
+
+    def top_k_per_row_prefill(self, logits, starts, ends, indices, rows, row_stride, stride, k):
+        assert (logits.dtype, ends.dtype, logits.stride(), len(logits)) == (
+            torch.float32,
+            torch.int32,
+            (row_stride, stride),
+            rows,
+        )
+        indices[:] = logits.nan_to_num(-torch.inf).topk(k, sorted=False).indices
+
+    def multi_layer_kv_transfer(self, buffer, pointers, slots, device, page_buffer_size, direction, layout, block):
+        assert layout.name == "NL_X_TWO_NB_BS_NH_HS"
+        size = buffer.shape[3] * buffer.element_size()
+        for half, number, token in torch.ones(buffer.shape[:3]).nonzero().tolist():
+            paged = int(pointers[number]) + (half * page_buffer_size + int(slots[token])) * size
+            ends = (buffer[half, number, token].data_ptr(), paged)
+            ctypes.memmove(*(ends if direction.name == "D2H" else ends[::-1]), size)
+
+    def top_k_top_p_sampling_from_logits(self, logits, k, p, deterministic):
+        sampler = vllm("v1.sample.ops.topk_topp_sampler")
+        native = getattr(sampler, "apply_top_k_top_p_pytorch", sampler.apply_top_k_top_p)
+        return native(logits.nan_to_num(0), k, p).softmax(-1).multinomial(1).flatten().int()
+
+    def BatchPrefillWithPagedKVCacheWrapper(self, workspace, layout):
+        return {"layout": layout}
+
+    def plan(self, wrapper, query_ends, page_ends, pages, in_last_page, heads, kv_heads, head_size, page_size, causal):
+        wrapper.update(
+            pages=pages, length=(len(pages) - 1) * page_size + int(in_last_page), page=(page_size, kv_heads, head_size)
+        )
+
+    def run(self, wrapper, query, cache):
+        assert (wrapper["layout"], cache.shape[2:]) == ("NHD", wrapper["page"])
+        key, value = torch.cat(list(cache[wrapper["pages"]]), dim=1)[:, : wrapper["length"]]
+        return attention(query, key, value)
+
+
+class Trial(Bench):
+    """`fault` spoils the launch numbered `spoiled`."""
+
+    device = "cpu"
+
+    def __init__(self, scratch, fault, spoiled):
+        super().__init__(120, scratch, {"model": None, "versions": VERSIONS})
+        self.fault, self.spoiled, self.tensors, self.writers, self.launches = fault, spoiled, [], [], 0
+
+    def put(self, tensor):
+        self.tensors.append(super().put(tensor))
+        return self.tensors[-1]
+
+    def launch(self, op, *arguments, **options):
+        fault, self.launches = self.fault if self.launches == self.spoiled else None, self.launches + 1
+        if fault == "raises":
+            raise RuntimeError(NO_IMAGE)
+        before = [tensor.clone() for tensor in self.tensors]
+        result = getattr(Ops(), getattr(op, "__name__", ""), op)(*arguments, **options)
+        written = [
+            (new, old)
+            for new, old in zip(self.tensors, before, strict=True)
+            if not new.view(torch.uint8).equal(old.view(torch.uint8))
+        ]
+        written += [(each, 0) for each in (result if isinstance(result, tuple) else [result]) if torch.is_tensor(each)]
+        self.writers += [self.launches - 1] * bool(written)
+        for tensor, old in written:
+            if fault == "does nothing":
+                tensor[:] = old
+            elif fault == "is wrong":
+                tensor[(0,) * tensor.dim()] += 1
+        return result
+
+
+@contextmanager
+def fake_engine(fault, scratch):
+    """transformers' own generation answers the requests."""
+    serving = importlib.import_module("kernelkiln.probes.serving")
+
+    @contextmanager
+    def running(stack):
+        stack.log.write_text(
+            f"Graph capturing finished\nRetrieved {0 if fault == 'misses the cache' else 512} out of 512"
+        )
+        yield
+
+    def ask(_, path, body):
+        transformers = importlib.import_module("transformers")
+        tokenizer = transformers.AutoTokenizer.from_pretrained(scratch / "model")
+        model = transformers.AutoModelForCausalLM.from_pretrained(scratch / "model").float()
+        # The wrong one has lost the pages that a cache would hold.
+        prompt = tokenizer(body["prompt"], return_tensors="pt").input_ids[:, 512 * (fault == "is wrong") :]
+        tokens = model.generate(prompt, max_new_tokens=body["max_tokens"], do_sample=False)[0, prompt.shape[1] :]
+        return {"choices": [{"text": "" if fault == "does nothing" else tokenizer.decode(tokens)}]}
+
+    dying = {"commands": lambda _: [["timeit", f"raise RuntimeError({NO_IMAGE!r})"]]}
+    with mock.patch.multiple(serving.Stack, **(dying if fault == "raises" else {"running": running, "_ask": ask})):
+        yield
+
+
+def attempt(probe, fault=None, spoiled=0):
+    torch.manual_seed(0)
+    with tempfile.TemporaryDirectory() as folder:
+        trial = Trial(Path(folder), fault, spoiled)
+        try:
+            with fake_engine(fault, Path(folder)):
+                probe.run(trial)
+        except Exception as error:
+            return f"{type(error).__name__}: {error}", trial
+        return "pass", trial
+
+
+def main():
+    results = {}
+    # Those that fork come first.
+    files = sorted((KILN / "probes/suite").glob("[a-z]*.py"), key=lambda file: not file.name.startswith("n"))
+    for file in files:
+        if file.name.startswith("load_all") or ("nixl" in file.name and "ai-dynamo" not in VERSIONS):
+            continue
+        probe = import_file(file.stem, file)
+        ending, trial = attempt(probe)
+        faults = ["does nothing", "is wrong", "raises", *["misses the cache"] * (file.stem == "serve")]
+        results[file.stem] = {"is right": [ending]} | {
+            fault: [attempt(probe, fault, number)[0] for number in trial.writers or [0]] for fault in faults
+        }
+        print(file.stem, results[file.stem], file=sys.stderr)
+    print(f"\n{json.dumps(results)}")
+
+
+main()

@@ -1,0 +1,25 @@
+"""A probe for the image: the serve probe's model and request, through Dynamo's frontend and its mock engine."""
+
+from kernelkiln.probes.serving import Stack
+from kernelkiln.probes.tiny_model import TinyModel
+
+# The real worker does without NATS, and the mock has no option for that.
+MOCKER = """
+import dynamo.mocker.main as mocker
+runtime = mocker.DistributedRuntime
+mocker.DistributedRuntime = lambda *arguments: runtime(*arguments, False)
+mocker.main()
+"""
+
+
+def run(bench):
+    tiny = TinyModel(model := bench.scratch / "model")
+    stack = Stack(str(model), {"ai-dynamo": ""}, bench.scratch, is_tiny=True)
+    (bench.scratch / "mocker.py").write_text(MOCKER)
+    commands = [stack.commands()[0], ["mocker", "--discovery-backend", "file", "--model-path", model]]
+    stack.commands = lambda: commands
+    with stack.running():
+        stack.complete(tiny.prompt)
+        usage = stack._ask("completions", {"model": stack.model, "prompt": tiny.prompt, "max_tokens": 1})["usage"]
+    bench.confirm(usage["prompt_tokens"] == len(tiny.tokens), f"the frontend read another prompt: {usage}")
+    return stack.name

@@ -1,0 +1,54 @@
+"""What must hold of the probes in any real image."""
+
+import json
+
+from kernelkiln.verify.causes import classify
+from kernelkiln.verify.suite import find_probes
+from support import ROOT
+from support.engine import in_image, run
+
+WITH_STUB_DRIVER = (
+    "mkdir /tmp/d; ln -s $CUDA_HOME/lib64/stubs/libcuda.so /tmp/d/libcuda.so.1; export LD_LIBRARY_PATH=/tmp/d"
+)
+
+
+def verify_in(image, *words, options=()):
+    """The exit code, the report, and its probes by name."""
+    result = run(
+        "docker", "run", "--rm", "--network=none", *options, image, "kiln", "verify", "--json", *words, check=False
+    )
+    report = json.loads(result.stdout)
+    return result.returncode, report, {probe["name"]: probe for probe in report["probes"]}
+
+
+def check_it_is_not_run_and_is_rehearsed(image, skipped=()):
+    code, report, _ = verify_in(image)
+    assert (code, report["verdict"], "a GPU of sm_120" in report["remedy"]) == (4, "not-run", True)
+    code, report, probes = verify_in(image, "--rehearse")
+    print(
+        "".join(
+            f"\n{name}: {probe['status']}, {probe['seconds']} s, {probe['detail']}" for name, probe in probes.items()
+        )
+    )
+    expected = {probe.name: "skipped" if probe.name in skipped else "rehearsed" for probe in find_probes([])}
+    assert (code, {name: probe["status"] for name, probe in probes.items()}) == (0, expected)
+
+
+def check_each_probe_passes_a_right_op_and_fails_a_faulty_one(image, skipped=()):
+    mount = ("--volume", f"{ROOT}/tests/real/probe_trials.py:/trials.py:ro")
+    results = json.loads(in_image(image, f"{WITH_STUB_DRIVER}; python3 /trials.py", *mount).splitlines()[-1])
+    kinds = {
+        name.replace("_", "-"): {
+            fault: {e if e == "pass" else classify(e).kind for e in endings} for fault, endings in trials.items()
+        }
+        for name, trials in results.items()
+    }
+    assert kinds["serve"].pop("misses the cache") == {"wrong-values"}
+    each = {
+        "is right": {"pass"},
+        "does nothing": {"wrong-values"},
+        "is wrong": {"wrong-values"},
+        "raises": {"missing-arch"},
+    }
+    names = {probe.name for probe in find_probes([])} - {"load-all", "load-all-ptx", *skipped}
+    assert kinds == dict.fromkeys(names, each), results

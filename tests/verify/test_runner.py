@@ -1,0 +1,213 @@
+"""Devices, verdicts and failures, against the fake driver."""
+
+import ctypes
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from support.fake_driver import H100, RTX, VERSION
+
+from kernelkiln.records.verification import Verification
+from kernelkiln.tables import load_table
+from kernelkiln.verify.causes import classify
+
+PASSES = "bench.confirm(True, '')"
+
+
+def test_a_pass_names_the_device_and_the_driver(served):
+    outcome = served.verify("--report", "report.json")
+    report = outcome.json
+    assert (outcome.code, report["verdict"], report["arches"]) == (0, "pass", {"sm_120": "pass"})
+    assert (report["devices"][0]["name"], report["driver"], report["cuda"]) == ("NVIDIA RTX PRO 6000", VERSION, "13.0")
+    assert (outcome.probes["vllm-marlin"]["status"], outcome.probes["vllm-marlin"]["detail"]) == (
+        "skipped",
+        "it needs vllm",
+    )
+    assert Verification.from_json(json.loads(Path("report.json").read_text())).to_json() == report
+    assert served.verify(as_json=False).out.endswith("\nverified on sm_120\n")
+
+
+@pytest.mark.parametrize(
+    ("machine", "reason"),
+    [
+        ({"gpus": ""}, "the driver shows no GPU"),
+        ({"gpus": H100}, "this machine has NVIDIA H100 (sm_90)"),
+        ({"fault": "init=34"}, "there is no NVIDIA driver"),
+        ({"fault": "init=803"}, "the driver does not start: cuInit: an error (803)"),
+        ({"fault": "init-hang"}, "the driver does not start: it had not finished"),
+    ],
+)
+def test_no_hardware_or_the_wrong_hardware_is_not_run(served, machine, reason):
+    served.promise("sm_120")
+    outcome = served.verify("--junit", "junit.xml", *["--timeout=1"] * ("hang" in str(machine)), **machine)
+    assert (outcome.code, outcome.json["arches"], outcome.probes) == (4, {"sm_120": "not-run"}, {})
+    assert outcome.json["reason"].startswith(reason)
+    assert ("nvidia-smi" if "start" in reason else "a GPU of sm_120") in outcome.json["remedy"]
+    assert ElementTree.parse("junit.xml").find("testsuite").get("errors") == "1"
+
+
+def test_a_mixed_machine_has_each_kind_tried_once_and_judged_apart(served):
+    served.probe("where", f"{PASSES}\nreturn os.environ['CUDA_VISIBLE_DEVICES']", "DEVICES = 2")
+    report = served.verify(gpus=f"{RTX},{H100},{RTX},{H100}").json
+    assert (report["verdict"], report["arches"]) == ("fail", {"sm_120": "pass", "sm_90": "fail"})
+    assert [(p["device"], p["detail"]) for p in report["probes"] if p["name"] == "where"] == [(0, "0,2"), (1, "1,3")]
+
+
+def test_a_pass_counts_only_for_the_arch_that_it_ran_on(served):
+    served.promise("sm_80", "sm_120")
+    outcome = served.verify(gpus=f"{H100},{RTX}")
+    assert (outcome.code, outcome.json["arches"]) == (0, {"sm_80": "not-run", "sm_120": "pass"})
+    assert served.verify("--arch", "sm_80,sm_120").code == 4
+
+
+def test_the_devices_that_the_user_hid_stay_hidden(served, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
+    served.probe("pair", PASSES, "DEVICES = 2")
+    outcome = served.verify(gpus=f"{H100},{RTX}")
+    assert (outcome.json["arches"], outcome.probes["pair"]["detail"]) == ({"sm_120": "pass"}, "it needs 2 devices")
+
+
+def test_a_driver_of_an_earlier_cuda_major_fails(served):
+    served.promise("sm_120", cuda="13.0")
+    outcome = served.verify(cuda="12090")
+    assert (outcome.code, outcome.probes["driver"]["kind"], outcome.probes["load-all"]["status"]) == (
+        1,
+        "driver-mismatch",
+        "not-run",
+    )
+    assert "580" in outcome.probes["driver"]["remedy"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind", "detail"), [("load-segfault", "crash", "SIGSEGV"), ("load-hang", "timeout", "not finished")]
+)
+def test_a_segfault_or_a_hang_in_the_driver_fails_that_probe_alone(served, fault, kind, detail):
+    served.probe("other", PASSES)
+    outcome = served.verify("--timeout", "4", fault=fault)
+    failed = outcome.probes["load-all"]
+    assert (outcome.code, failed["kind"], detail in failed["detail"], outcome.probes["other"]["status"]) == (
+        1,
+        kind,
+        True,
+        "pass",
+    )
+
+
+def test_each_way_for_a_probe_to_end(served):
+    endings = {
+        "wrong": ("bench.confirm(False, 'off by one')", "fail", "wrong-values"),
+        "no-image": (
+            "raise RuntimeError('CUDA error: no kernel image is available for execution')",
+            "fail",
+            "missing-arch",
+        ),
+        "idle": ("pass", "fail", "unknown"),
+        "exits": ("os._exit(0)", "fail", "crash"),
+        "absent-op": ("bench.extension('ops._gone')", "fail", "missing-op"),
+        "rank-dies": (
+            "bench.in_two_processes(lambda rank, line: os.abort() if rank else line.recv())",
+            "fail",
+            "crash",
+        ),
+        "rank-wrong": (
+            "bench.in_two_processes(lambda rank, line: bench.confirm(not rank, ''))",
+            "fail",
+            "wrong-values",
+        ),
+        "not-here": (
+            "from kernelkiln.probes import NotApplicableError\nraise NotApplicableError('why')",
+            "skipped",
+            None,
+        ),
+        "noisy": (f"os.write(1, b'{{\\xff\\x00')\n{PASSES}", "pass", None),
+    }
+    for name, (body, _, _) in endings.items():
+        served.probe(name, body)
+    probes = served.verify().probes
+    assert {name: (probes[name]["status"], probes[name]["kind"]) for name in endings} == {
+        name: ending[1:] for name, ending in endings.items()
+    }
+    assert probes["no-image"]["code"] == 209
+
+
+def test_an_advisory_failure_leaves_the_verdict_and_junit_stays_xml(served):
+    served.probe("advice", "print('\\x1b[31m<\\x00')\nbench.confirm(False, '<&\\x07')", "ADVISORY = True")
+    outcome = served.verify("--junit", "junit.xml", as_json=False)
+    assert (outcome.code, "warning [wrong-values] advice: <&\n" in outcome.out) == (0, True)
+    suite = ElementTree.parse("junit.xml").find("testsuite")
+    assert [case.get("name") for case in suite.iter("testcase") if not len(case)] == ["load-all"]
+    served.verify("--junit", "junit.xml", gpus=H100)
+    assert ElementTree.parse("junit.xml").find("testsuite").get("failures") == "1"
+
+
+def test_a_component_that_is_gone_fails_and_a_waived_feature_is_skipped(served):
+    waiver = {"package": "ops", "rule": "missing-arch", "reason": "no such models", "feature": "FP8 GEMM"}
+    served.promise("sm_120", lmcache="0.3.14", waivers=[waiver])
+    served.probe("fp8", "os.abort()", "NEEDS = ['ops']\nFEATURE = 'FP8 GEMM'")
+    probes = served.verify().probes
+    assert (probes["lmcache-kv-transfer"]["kind"], probes["fp8"]["detail"]) == ("missing-op", "waived: no such models")
+
+
+def test_skipping_everything_is_no_pass(served):
+    outcome = served.verify("--only", "vllm-*")
+    assert (outcome.code, outcome.json["partial"]) == (4, True)
+
+
+def test_a_rehearsal_is_never_a_pass_and_goes_through_each_arch(served):
+    served.probe("each", f"{PASSES}\nreturn f'{{bench.arch}} {{os.environ[\"CUDA_VISIBLE_DEVICES\"]!r}}'")
+    outcome = served.verify("--rehearse", "--arch", "sm_90 sm_120")
+    assert (outcome.code, outcome.json["arches"]) == (0, {"sm_90": "rehearsed", "sm_120": "rehearsed"})
+    assert (outcome.probes["each"]["detail"], {p["status"] for p in outcome.probes.values()}) == (
+        "90 ''; 120 ''",
+        {"rehearsed", "skipped"},
+    )
+    served.probe("unbound", "bench.call(lambda one: None, 1, 2)")
+    assert served.verify("--rehearse", "--arch", "90").probes["unbound"]["kind"] == "signature-mismatch"
+
+
+@pytest.mark.parametrize(("version", "code"), [("0.3.14", 1), ("9.0", 0)])
+def test_a_rehearsal_that_fails_on_an_unknown_version_only_warns(served, version, code):
+    served.install("lmcache", version)
+    outcome = served.verify("--rehearse", "--arch", "120")
+    assert (outcome.code, outcome.probes["lmcache-kv-transfer"]["status"], served.verify().code) == (code, "fail", 1)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--rehearse"], "nothing says which GPU"),
+        (["--arch", "hopper"], "is not a CUDA architecture"),
+        (["--only", "load-al"], "there is no probe"),
+        (["--timeout", "nan"], "is not a number of seconds"),
+        (["--model", "env"], "there is no config.json"),
+        (["--probe", "env/pyvenv.cfg"], "this is not"),
+    ],
+)
+def test_bad_input(served, words, message):
+    outcome = served.verify(*words)
+    assert (outcome.code, message in outcome.json["error"]["message"]) == (2, True)
+
+
+def test_an_interrupt_leaves_no_probe_running(served, folder):
+    served.probe("waits", f"open({str(folder / 'pid')!r}, 'w').write(str(os.getpid()))\ntime.sleep(600)")
+    command = [sys.executable, "-m", "kernelkiln", "verify", "./env", *served.words]
+    with subprocess.Popen(command, env=os.environ | {"FAKE_GPUS": RTX}) as runner:
+        while runner.poll() is None and not ((folder / "pid").exists() and (folder / "pid").read_text()):
+            time.sleep(0.05)
+        runner.send_signal(signal.SIGTERM)
+    assert (runner.returncode, Path("/proc", (folder / "pid").read_text()).exists()) == (130, False)
+
+
+def test_each_error_is_known_by_cudas_own_words(cuda12):
+    runtime = ctypes.CDLL(cuda12.target / "lib/libcudart.so")
+    runtime.cudaGetErrorString.restype = ctypes.c_char_p
+    for row in load_table("verify/causes.toml")["causes"]:
+        for code in map(int, row.get("codes", ())):
+            cause = classify(f"AcceleratorError: CUDA error: {runtime.cudaGetErrorString(code).decode()}")
+            assert (cause.code, cause.kind) == (code, row["kind"])
