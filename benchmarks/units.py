@@ -20,7 +20,7 @@ from kernelkiln.records.promise import Promise
 CELL, RELEASE, VERSION = "1.0.1-sm120", "1.0.1", "0.16.0"
 # Source: docker/Dockerfile of that version.
 UPSTREAMS_ARCHES = "7.0 7.5 8.0 8.9 9.0 10.0 12.0"
-TIMED_UNIT = "/layernorm_kernels.cu"
+TIMED_UNIT = "/pos_encoding_kernels.cu"
 # Stand-ins hide their size, so their units are counted from the published wheel.
 ESTIMATED = ("_vllm_fa2_C", "_vllm_fa3_C")
 

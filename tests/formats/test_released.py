@@ -14,6 +14,7 @@ from kernelkiln.build.wheels import WheelFolder
 from kernelkiln.matrix import load_matrix
 from kernelkiln.records.lock import Lock
 from kernelkiln.records.promise import Promise
+from kernelkiln.records.verification import Verification
 
 FIRST = Path(__file__).parent / "1"
 BYTES_SHA256 = hashlib.sha256(b"bytes").hexdigest()
@@ -40,6 +41,11 @@ def test_the_locks_still_answer_their_matrix(kiln, folder):
     for name, release in (("lock.json", "small"), ("forks-lock.json", "forks")):
         shutil.copy(FIRST / name, folder / f"images/locks/{release}-x86_64.json")
     assert (kiln("lock", "--check", "small", "forks").code, kiln("render").code) == (0, 0)
+
+
+def test_a_verification():
+    stored = json.loads((FIRST / "reports/verify.json").read_text())
+    assert Verification.from_json(stored).to_json().items() >= stored.items()
 
 
 def test_an_exported_wheel(tmp_path):

@@ -149,7 +149,8 @@ class Stack:
 
 def _connector() -> dict[str, str]:
     """vLLM's own connector imports a module that LMCache 0.5.7 has moved. LMCache has a connector too."""
-    if importlib.metadata.distribution("lmcache").locate_file(f"{_ADAPTER.replace('.', '/')}.py").exists():
+    adapter = importlib.metadata.distribution("lmcache").locate_file(f"{_ADAPTER.replace('.', '/')}.py")
+    if Path(str(adapter)).exists():
         return {"kv_role": "kv_both", "kv_connector": "LMCacheConnectorV1"}
     module = "lmcache.integration.vllm.lmcache_connector_v1"
     return {"kv_role": "kv_both", "kv_connector": "LMCacheConnectorV1Dynamic", "kv_connector_module_path": module}
