@@ -41,7 +41,7 @@ def lint(session: nox.Session) -> None:
 @nox.session(python=False)
 def tests(session: nox.Session) -> None:
     """Run the tests, with real nvcc and a real Docker engine."""
-    python(session, "-m", "pytest", *session.posargs)
+    python(session, "-m", "pytest", "--numprocesses=2", "--dist=loadgroup", *session.posargs)
 
 
 def real_tests(session: nox.Session, file: str) -> None:

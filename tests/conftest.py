@@ -18,6 +18,14 @@ settings.register_profile(
 settings.load_profile("kiln")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    # They share their first builds, so one worker takes them all.
+    for item in items:
+        if item.get_closest_marker("docker"):
+            item.add_marker(pytest.mark.xdist_group("docker"))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("docker"):
         try:

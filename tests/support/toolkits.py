@@ -1,6 +1,7 @@
 """Real nvcc from conda-forge, and what it compiles."""
 
 import asyncio
+import fcntl
 import platform
 import re
 import shutil
@@ -43,12 +44,15 @@ class Toolkit:
     @classmethod
     def install(cls, version, scratch):
         prefix = cache_folder() / "tests" / f"cuda-{version}"
-        if not (prefix / "complete").exists():
-            shutil.rmtree(prefix, ignore_errors=True)
-            resolver = CondaResolver(NetworkSettings.of_this_machine(), platform.machine())
-            records = resolver.solve([f"cuda-version {version}.*", *PACKAGES])
-            asyncio.run(rattler.install(records, prefix, execute_link_scripts=False, show_progress=False))
-            (prefix / "complete").touch()
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        with Path(f"{prefix}.lock").open("w") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            if not (prefix / "complete").exists():
+                shutil.rmtree(prefix, ignore_errors=True)
+                resolver = CondaResolver(NetworkSettings.of_this_machine(), platform.machine())
+                records = resolver.solve([f"cuda-version {version}.*", *PACKAGES])
+                asyncio.run(rattler.install(records, prefix, execute_link_scripts=False, show_progress=False))
+                (prefix / "complete").touch()
         return cls(version, prefix, scratch)
 
     @property
