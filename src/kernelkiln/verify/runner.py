@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import site
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -51,6 +52,8 @@ def verify_environment(
     with tempfile.TemporaryDirectory(prefix="kiln-verify-") as scratch:
         env = DEVICE_ORDER | dict(os.environ)
         if options.rehearse:
+            # Caches go to the scratch folder, and packages in the user's own stay in sight.
+            env.setdefault("PYTHONUSERBASE", site.getuserbase())
             env |= with_stub_driver(Path(scratch)) | {"CUDA_VISIBLE_DEVICES": "", "HOME": scratch}
         run = _Run(environment, options, Children(environment.python, env), on_result)
         result = run.rehearse() if options.rehearse else run.on_devices()
