@@ -406,6 +406,11 @@ RUN --mount=type=bind,from=wheel-lmcache,target=/tmp/wheels \
 # So that an extension loads even when it is imported before torch.
 RUN printf '%s\n' /opt/dynamo/venv/lib/python3.12/site-packages/torch/lib /usr/local/cuda/lib64 > /etc/ld.so.conf.d/zz-kiln.conf; \
     ldconfig
+RUN --mount=type=secret,id=kiln-settings --mount=type=secret,id=kiln-ca \
+    apt-get update -qq; \
+    apt-get install -y -qq --no-install-recommends \
+        ffmpeg; \
+    rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb
 
 # kiln has a prefix of its own, so it never changes the serving environment.
 RUN uv venv --no-cache --python /opt/python/bin/python3 /opt/kiln

@@ -57,6 +57,8 @@ def row_for(wanted: str, python: str, cuda: str | None, as_of: date | None, netw
         "cuda": cuda or _cuda_of(resolve(f"torch=={pins['torch']}")),
         **{key: pins[name] for key, name in names.items() if name in pins},
         **({} if package == "vllm" else {"packages": [requirement]}),
+        # torchcodec links FFmpeg's libraries, and its wheel has none.
+        **({"apt_packages": ["ffmpeg"]} if "torchcodec" in pins else {}),
         "as_of": day,
     }
     return Row(f"vllm-{version}" if package == "vllm" else version, settings, notes)
