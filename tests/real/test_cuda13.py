@@ -25,7 +25,8 @@ def test_it_passes_its_audit_inside_and_outside(image, audit):
 
 
 def test_it_has_one_cuda_runtime_and_an_nvcc_of_its_headers_version(image):
-    runtimes = in_image(image, "find / -xdev -name 'libcudart*.so.*'")
+    # Not the renamed copy that a wheel keeps for itself, as pynvvideocodec does.
+    runtimes = in_image(image, "find /opt /usr/lib -name 'libcudart.so.*'")
     assert set(re.findall(r"\.so\.(\d+)", runtimes)) == {"13"}
     output = in_image(image, "nvcc --version; grep 'define CUDART_VERSION' $CUDA_HOME/include/cuda_runtime_api.h")
     assert ("release 13.0," in output, output.split()[-1]) == (True, "13000")

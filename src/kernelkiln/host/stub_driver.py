@@ -12,4 +12,6 @@ def with_stub_driver(folder: Path) -> dict[str, str]:
     if stub.exists():
         (folder / "libcuda.so.1").symlink_to(stub)
     search_path = ":".join(filter(None, (os.environ.get("LD_LIBRARY_PATH"), str(folder))))
-    return {"LD_LIBRARY_PATH": search_path, "FLASHINFER_WORKSPACE_BASE": str(folder)}
+    # Or else FlashInfer's tvm-ffi spends minutes compiling an optional helper, into a cache that is thrown away.
+    no_helper = {"TVM_FFI_DISABLE_TORCH_C_DLPACK": "1"}
+    return {"LD_LIBRARY_PATH": search_path, "FLASHINFER_WORKSPACE_BASE": str(folder), **no_helper}
