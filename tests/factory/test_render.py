@@ -143,7 +143,8 @@ def test_an_exported_wheel_is_reused_until_an_input_of_its_compile_changes(kiln,
 def test_the_final_stage_alone_is_labelled_audited_and_needs_the_audit():
     stages = re.split(r"\n(?=FROM )", "\n".join(instructions(ROOT / "images/1.0.1-sm120/Dockerfile")))
     assert [stage for stage in stages if "audited" in stage] == stages[-1:]
-    assert "COPY --from=audit " in stages[-1]
+    assert ("COPY --from=audit " in stages[-2], "COPY --from=verify " in stages[-1]) == (True, True)
+    assert 'RUN kiln verify --rehearse\nCMD ["kiln", "verify"]' in stages[-2]
 
 
 HOSTILE = [

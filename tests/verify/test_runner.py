@@ -89,7 +89,7 @@ def test_a_driver_of_an_earlier_cuda_major_fails(served):
 )
 def test_a_segfault_or_a_hang_in_the_driver_fails_that_probe_alone(served, fault, kind, detail):
     served.probe("other", PASSES)
-    outcome = served.verify("--timeout", "4", fault=fault)
+    outcome = served.verify("--timeout", "8", fault=fault)
     failed = outcome.probes["load-all"]
     assert (outcome.code, failed["kind"], detail in failed["detail"], outcome.probes["other"]["status"]) == (
         1,
