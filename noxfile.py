@@ -52,6 +52,7 @@ def real_tests(session: nox.Session, file: str) -> None:
 def real_build(session: nox.Session) -> None:
     """Build the README's sm120 image and check it."""
     real_tests(session, "test_image.py")
+    python(session, "-m", "pytest", "-m", "real", "tests/engine")
 
 
 @nox.session(python=False, default=False, name="real-vllm")

@@ -20,10 +20,10 @@ settings.load_profile("kiln")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    # They share their first builds, so one worker takes them all.
+    # Those that share a first build go to one worker. The fork's tests have their own.
     for item in items:
         if item.get_closest_marker("docker"):
-            item.add_marker(pytest.mark.xdist_group("docker"))
+            item.add_marker(pytest.mark.xdist_group("fork" if item.path.name == "test_fork.py" else "docker"))
 
 
 def pytest_runtest_setup(item):

@@ -161,6 +161,7 @@ def test_docker_builds_the_rendered_files_with_no_kiln(factory, built, tmp_path)
     assert inspect(f"{factory.repository}:plain")["Config"]["Labels"]["io.kernelkiln.status"] == "audited"
 
 
+@pytest.mark.real
 def test_bake_builds_a_releases_cells(factory, built, tmp_path):
     network = NetworkSettings.of_this_machine()
     base = inspect(built["image"])["Config"]["Labels"]["org.opencontainers.image.base.name"]
