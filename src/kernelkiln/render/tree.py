@@ -76,7 +76,7 @@ class Rendering:
                 yield from filter(Path.is_file, map(dockerfile.with_name, _CELL_FILES))
         yield from (path for path in self.folder.glob("pins/*/*.txt") if _begins_with(path, pins.HEADER.strip()))
         yield from self.folder.glob(_PATCH_COPY)
-        yield from _source_files(self.folder / _SOURCE_COPY)
+        yield from code_files(self.folder / _SOURCE_COPY)
 
 
 def render(matrix: Matrix) -> Rendering:
@@ -129,7 +129,7 @@ def _kiln_source(matrix: Matrix) -> str:
 
 def _add_kiln(matrix: Matrix, rendering: Rendering) -> str:
     if (source := _kiln_source(matrix)) != _SOURCE_IN_CHECKOUT:
-        for path in _source_files(PACKAGE):
+        for path in code_files(PACKAGE):
             if not path.is_relative_to(BUILT_IN):
                 rendering.add(f"{_SOURCE_COPY}/{path.relative_to(PACKAGE)}", path.read_bytes())
     return source
@@ -141,7 +141,7 @@ def _is_same(path: Path, content: bytes) -> bool:
     return found == content or (path.suffix != ".patch" and found.replace(b"\r\n", b"\n") == content)
 
 
-def _source_files(folder: Path) -> list[Path]:
+def code_files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*") if path.suffix in _SOURCE_SUFFIXES)
 
 

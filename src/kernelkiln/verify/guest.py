@@ -18,6 +18,7 @@ from kernelkiln.files import cache_folder
 from kernelkiln.host.network import NetworkSettings, without_credentials
 from kernelkiln.lock.python import PythonResolver
 from kernelkiln.render.templates import BUILT_IN, PACKAGE
+from kernelkiln.render.tree import code_files
 
 GUEST = "/kiln-guest"
 
@@ -43,7 +44,7 @@ def kiln_for(python: str, cpu: str, say: Callable[[str], None]) -> dict[str, Pat
                 raise HostError(message, "check the network, or name a mirror in KILN_PYTHON_INDEX")
             if not needs.is_dir():
                 Path(scratch, "needs").rename(needs)
-    own = {f"kernelkiln/{p.relative_to(PACKAGE)}": p for p in PACKAGE.rglob("*") if p.suffix in (".py", ".toml")}
+    own = {f"kernelkiln/{path.relative_to(PACKAGE)}": path for path in code_files(PACKAGE)}
     return own | {str(path.relative_to(needs)): path for path in needs.rglob("*") if path.is_file()}
 
 
