@@ -15,7 +15,8 @@ from pathlib import Path
 import lz4.block
 import zstandard
 
-from kernelkiln.audit.scan import MAX_REMEMBERED_BYTES, MAX_TORCH_SYMBOL_BYTES
+from kernelkiln.audit.scan import MAX_REMEMBERED_BYTES
+from kernelkiln.audit.symbols import MAX_SYMBOLS
 from kernelkiln.binary.elf import MAX_SECTIONS, MAX_TABLE_BYTES
 from kernelkiln.platforms.cuda.fatbin import MAGIC, MAX_ENTRIES
 from kernelkiln.platforms.cuda.unpack import LZ4_LIBRARY_BYTES
@@ -47,9 +48,9 @@ def _zstd() -> bytes:
 def _tables() -> bytes:
     """A libtorch with as many sections, and as large a symbol, string and section name table, as are read."""
     size = MAX_TABLE_BYTES
-    count = MAX_TORCH_SYMBOL_BYTES // 300
-    strings = b"".join((b"_ZN3c10%d" % number).ljust(199, b"x") + b"\0" for number in range(count)).ljust(size, b"\0")
-    symbols = b"".join(struct.pack("<IBxH16x", 200 * number, 0x12, 1) for number in range(count)).ljust(size, b"\0")
+    count = MAX_SYMBOLS
+    strings = b"".join((b"_ZN3c10%d" % number).ljust(49, b"x") + b"\0" for number in range(count)).ljust(size, b"\0")
+    symbols = b"".join(struct.pack("<IBxH16x", 50 * number, 0x12, 1) for number in range(count)).ljust(size, b"\0")
     row = struct.Struct("<II16xQQII16x")
     sections = [row.pack(0, 0, 0, MAX_SECTIONS, 0, 0), row.pack(0, 3, 64, size, 0, 0)]
     sections += [row.pack(0, 11, 64 + size, size, 1, 0), *[row.pack(0, 1, 1000, 1000, 1000, 1000)] * (MAX_SECTIONS - 3)]

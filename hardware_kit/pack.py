@@ -22,7 +22,7 @@ from hardware_kit.start import CPU, PYTHON
 from kernelkiln.build_scripts.apply_patches import apply_all
 from kernelkiln.cli.output import print_columns, say
 from kernelkiln.errors import HostError, KilnError
-from kernelkiln.host.download import cached_sdist
+from kernelkiln.host.download import cached_download
 from kernelkiln.host.network import NetworkSettings
 from kernelkiln.lock.python import GLIBC, PythonResolver
 from kernelkiln.matrix import load_matrix
@@ -92,7 +92,7 @@ def _fetch_source(release: str, name: str, wanted: tuple[str, ...], target: Path
     published = PythonResolver(network, (), CPU).published(name, component.version, _PYTHON)
     if not (published and published.sdist and component.sdist_sha256):
         raise HostError(f"the index has no source of {name} {component.version}", "name another in KILN_PYTHON_INDEX")
-    archive = cached_sdist(published.sdist[1], component.sdist_sha256, network)
+    archive = cached_download(published.sdist[1], component.sdist_sha256, network)
     with tarfile.open(archive, "r|*") as members:
         for member in members:
             member.name = member.name.partition("/")[2]

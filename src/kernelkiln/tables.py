@@ -5,9 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 Row = Mapping[str, Any]
+
+
+class Snapshot(NamedTuple):
+    """What a table says of `version`. `exact` is false when that is only the nearest to the one asked for."""
+
+    version: str
+    exact: bool
+    values: Row
 
 
 @cache
@@ -39,3 +47,20 @@ def nearest_row(version: str, rows: Iterable[Row]) -> tuple[Row, bool]:
     earlier = [row for row in ordered if Version(row["version"]) <= wanted]
     row = earlier[-1] if earlier else ordered[0]
     return row, Version(row["version"]) == wanted
+
+
+@cache
+def snapshot(path: str, version: str) -> Snapshot:
+    """Read one version from a table that lists, for each, only what changed since the one before."""
+    from packaging.version import Version
+
+    changes = load_table(path)
+    nearest = nearest_row(version, ({"version": each} for each in changes))[0]["version"]
+    # A nightly lies somewhere between two releases.
+    return Snapshot(nearest, Version(Version(version).public) == Version(nearest), replay(changes)[nearest])
+
+
+def replay(changes: Mapping[str, Row]) -> dict[str, Row]:
+    """Each version's values in full."""
+    values: Row = {}
+    return {version: (values := {**values, **changed}) for version, changed in changes.items()}

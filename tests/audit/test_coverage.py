@@ -1,96 +1,11 @@
-"""Which gaps are faults: general and specialised fat binaries, sentinel kernels, and NVIDIA's libraries."""
+"""Which gaps are faults: general and specialised fat binaries, and NVIDIA's libraries."""
 
 import pytest
 from support.archives import distribution, under, wheel, write_files
 from support.matrices import write_matrix
 
-GENERAL = (
-    "_ZN4vllm15rms_norm_kernelIfEEvv",
-    "_ZN4vllm23rotary_embedding_kernelIfEEvv",
-    "_ZN4vllm30reshape_and_cache_flash_kernelIfEEvv",
-    "_ZN4vllm25paged_attention_v1_kernelIfEEvv",
-)
 MARLIN = "_ZN6marlin6MarlinI6__halfEEvv"
-FP8 = {
-    100: "_ZN7cutlass35MainloopSm100TmaUmmaWarpSpecializedI12float_e4m3_tEEvv",
-    120: "_ZN7cutlass31MainloopSm120TmaWarpSpecializedI12float_e4m3_tEEvv",
-}
-ONE_CHIP = {
-    "block FP8 GEMM": "cutlass_3x_gemm_fp8_blockwise",
-    "NVFP4 GEMM": "MainloopSm120TmaWarpSpecializedBlockScaled",
-    "NVFP4 MoE GEMM": "MainloopSm120ArrayTmaWarpSpecializedBlockScaled",
-}
 KV_TRANSFER = "_ZN3lmc35load_and_reshape_multi_layer_kernelIlEEvv"
-
-
-@pytest.fixture
-def vllm(cuda12, tmp_path):
-    """A wheel laid out as vLLM's is, built for sm_120, with whichever FP8 kernel is given."""
-
-    def build(version, fp8, *, without=None, others="120f", qutlass=None):
-        ptx_only = cuda12.unit("ptx80", MARLIN, "_ZN16marlin_moe_wna166MarlinI6__halfEEvv", "_Z16flash_fwd_kernelv")
-        one_chip = cuda12.unit("120a", fp8), cuda12.unit(others, *ONE_CHIP.values())
-        files = {
-            **({"vllm/_qutlass_C.abi3.so": cuda12.library(qutlass)} if qutlass else {}),
-            "vllm/_C.abi3.so": cuda12.link(cuda12.unit("120", *GENERAL), ptx_only, *one_chip),
-            "vllm/_moe_C.abi3.so": cuda12.link(cuda12.unit("120", "moe_align_block_size_kernel"), ptx_only),
-            "vllm/vllm_flash_attn/_vllm_fa2_C.abi3.so": cuda12.link(ptx_only),
-            "vllm/vllm_flash_attn/_vllm_fa3_C.abi3.so": cuda12.library("90a 100f 120a"),
-        }
-        return wheel(tmp_path, "vllm", version, {name: file for name, file in files.items() if name != without})
-
-    return build
-
-
-def test_sentinels_may_run_natively_or_through_ptx(audit, vllm):
-    outcome = audit(vllm("0.16.0", FP8[120]), "--arch", "sm_120")
-    assert outcome.code == 0
-    assert outcome.json["verdict"] == "pass"
-    [package] = outcome.json["packages"]
-    assert package["features"]["sm_120"] == {
-        **dict.fromkeys(["RMS norm", "rotary embedding", "KV cache write", "paged attention", *ONE_CHIP], "native"),
-        "FP8 GEMM": "native",
-        "MoE": "native",
-        "Marlin": "ptx",
-        "Marlin MoE": "ptx",
-        "FlashAttention": "ptx",
-    }
-    assert {finding["rule"] for finding in outcome.findings("warning")} == {"ptx-only"}
-
-
-def test_the_sm100_fp8_kernel_compiled_as_120a_does_not_count(audit, vllm):
-    [error] = audit(vllm("0.9.1", FP8[100]), "--arch", "sm_120").errors
-    assert error["rule"] == "missing-arch"
-    assert error["feature"] == "FP8 GEMM"
-    assert error["file"] == "vllm/_C.abi3.so"
-    assert "in a version that has this kernel" in error["remedy"]
-
-
-def test_a_sentinel_built_for_one_chip_is_lost_on_its_sibling(audit, vllm):
-    [error] = audit(vllm("0.16.0", FP8[120]), "--arch", "sm_121").errors
-    assert error["message"].startswith("FP8 GEMM is lost on sm_121: its kernel is built only for sm_120a")
-
-
-def test_block_fp8_and_nvfp4_that_are_built_for_another_chip_are_lost(audit, vllm):
-    outcome = audit(vllm("0.16.0", FP8[120], others="100a"), "--arch", "sm_120")
-    assert {error["feature"] for error in outcome.errors} == set(ONE_CHIP)
-
-
-@pytest.mark.parametrize(("code", "is_named"), [("100f", True), ("120f", False)])
-def test_a_module_that_is_meant_for_this_gpu_and_has_no_code_for_it_is_named(audit, vllm, code, is_named):
-    warnings = audit(vllm("0.25.0", FP8[120], qutlass=code), "--arch", "sm_120").findings("warning")
-    assert any("vllm._qutlass_C is meant for sm_120 too" in each["message"] for each in warnings) == is_named
-
-
-def test_a_module_that_is_absent_loses_its_features(audit, vllm):
-    outcome = audit(vllm("0.16.0", FP8[120], without="vllm/_moe_C.abi3.so"), "--arch", "sm_120")
-    assert {error["feature"] for error in outcome.errors} == {"MoE", "Marlin MoE"}
-
-
-def test_a_version_newer_than_the_data_may_have_renamed_its_kernels(audit, vllm):
-    outcome = audit(vllm("0.99.0", FP8[100]), "--arch", "sm_120")
-    assert outcome.code == 0
-    assert "FP8 GEMM" in {finding["feature"] for finding in outcome.findings("warning")}
 
 
 def test_a_sentinel_catches_specialised_code_that_the_containers_excuse(audit, cuda12, tmp_path):
@@ -103,18 +18,79 @@ def test_a_sentinel_catches_specialised_code_that_the_containers_excuse(audit, c
 
 @pytest.mark.parametrize(
     ("kernels", "warns"),
-    [([], False), ([MARLIN], False), (["gemm_sm80"], True)],
+    [([], False), ([MARLIN], True), (["gemm_sm80"], True)],
     ids=["no-kernels", "known-to-be-specialised", "named-for-a-gpu"],
 )
 def test_narrow_containers_that_are_no_fault(audit, cuda12, kernels, warns):
     outcome = audit(cuda12.link(cuda12.unit("80 120", "scale"), cuda12.unit("80", *kernels)), "--arch", "sm_120")
     assert outcome.code == 0
     assert bool(outcome.findings("warning")) == warns
+    [excuse] = outcome.json["excused"]
+    assert (excuse["containers"], excuse["holds"]) == ([1], "sm_80, and no PTX")
+
+
+@pytest.mark.parametrize("kernel", ["prism_80_add", "gemm_sm90", "hopper_gemm"])
+def test_a_kernels_name_must_name_a_gpu_that_it_was_compiled_for(audit, cuda12, kernel):
+    library = cuda12.link(cuda12.unit("80 120", "scale"), cuda12.unit("80", kernel))
+    assert audit(library, "--arch", "sm_120").rules == ["missing-arch"]
+
+
+def test_every_fat_binary_that_cannot_run_is_in_the_report_with_its_reason(audit, kiln, cuda12, tmp_path):
+    files = {
+        "pkg/ops.so": cuda12.link(cuda12.unit("80 120", "scale"), cuda12.unit("90a", "fast"), cuda12.unit("80")),
+        "pkg/tests/ops.so": cuda12.library("80"),
+        "pkg/cubins/gemm_sm80.cubin": cuda12.standalone("cubin", "80"),
+        "pkg/cubins/gemm_sm120.cubin": cuda12.standalone("cubin", "120"),
+        "flash_attn_3/_C.abi3.so": cuda12.library("80"),
+    }
+    path = wheel(tmp_path, "pkg", "1", files)
+    report = audit(path, "--arch", "sm_120").json
+    assert report["verdict"] == "pass"
+    lacking = {
+        (library["file"], index)
+        for library in report["libraries"]
+        for index, container in enumerate(library["containers"])
+        if "sm_120" not in container["cubins"]
+    }
+    assert lacking == {(each["file"], index) for each in report["excused"] for index in each["containers"] or [0]}
+    assert len({each["reason"] for each in report["excused"]}) == len(lacking) == 5
+    assert "are excused: 5 on sm_120" in kiln("audit", path, "--arch", "sm_120").out
+    in_full = kiln("audit", path, "--arch", "sm_120", "--all").out
+    assert all(each["reason"] in in_full for each in report["excused"])
+
+
+def test_a_specialised_library_must_serve_the_gpus_that_call_it(audit, cuda12, tmp_path):
+    files = {"pkg/ops.so": cuda12.library("ptx89"), "flash_attn_3/_C.abi3.so": cuda12.library("80")}
+    assert audit(wheel(tmp_path, "pkg", "1", files), "--arch", "sm_90").rules == ["missing-arch"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["libops_cuda128.so", "other_sm90.so", "libmy_plugin.so", "plugins/_C.abi3.so", "libnccl_ops.so", "libnccl.so.2"],
+)
+def test_a_name_alone_excuses_nothing(audit, cuda12, tmp_path, name):
+    files = {"pkg/_C.so": cuda12.library("80 120"), f"pkg/{name}": cuda12.library("80")}
+    assert [each["file"] for each in audit(wheel(tmp_path, "pkg", "1", files), "--arch", "120").errors] == [
+        f"pkg/{name}"
+    ]
+
+
+def test_of_several_builds_for_toolkits_one_must_have_the_arch(audit, cuda12, tmp_path):
+    files = {f"pkg/libops_cuda{version}.so": cuda12.library("80") for version in (118, 126)}
+    path = wheel(tmp_path, "pkg", "1", files | {"pkg/_C.so": cuda12.library("80 120")})
+    assert audit(path, "--arch", "sm_120").rules == ["missing-arch"]
+
+
+def test_a_plugin_that_the_package_links_is_not_optional(audit, cuda12, tmp_path):
+    plugin = cuda12.link(cuda12.unit("80", "scale"), flags=("-Wl,-soname,libfast.so",))
+    main = cuda12.link(cuda12.unit("80 120", "scale"), flags=("-Wl,--no-as-needed", plugin))
+    path = wheel(tmp_path, "pkg", "1", {"pkg/ops.so": main, "pkg/plugins/libfast.so": plugin})
+    assert audit(path, "--arch", "sm_120").rules == ["missing-arch"]
 
 
 @pytest.mark.parametrize("name", ["ops_sm80.so", "libops_cuda118.so", "plugins/libucx.so", "tests/ops.so"])
 def test_a_variant_or_an_optional_part_only_warns(audit, cuda12, tmp_path, name):
-    files = {"pkg/ops.so": cuda12.library("80 120"), f"pkg/{name}": cuda12.library("80")}
+    files = {"pkg/libops.so": cuda12.library("80 120"), f"pkg/{name}": cuda12.library("80")}
     outcome = audit(wheel(tmp_path, "pkg", "1", files), "--arch", "sm_120")
     assert outcome.code == 0
     assert [finding["file"] for finding in outcome.findings("warning")] == [f"pkg/{name}"]
@@ -134,16 +110,20 @@ def test_names_that_only_resemble_an_excuse(audit, cuda12, tmp_path, name, file)
 
 
 def test_a_component_is_never_advisory(audit, cuda12, folder):
-    write_files(folder / "site", distribution("nvidia-ops", "1", {"ops/_C.so": cuda12.library("80")}))
+    write_files(
+        folder / "site-packages", distribution("nvidia-ops", "1", {"nvidia/ops/libops.so": cuda12.library("80")})
+    )
     write_matrix(vllm=None, lmcache=None, components="{nvidia-ops: 1}")
-    assert audit("site", "--arch", "sm_120").code == 0
-    assert audit("site", "--cell", "r-t").code == 1
+    assert audit("site-packages", "--arch", "sm_120").code == 0
+    assert audit("site-packages", "--cell", "r-t").code == 1
 
 
 def test_a_component_that_compiles_at_run_time_is_not_required_by_its_cell_as_in_the_gate(audit, cuda12, folder):
-    write_files(folder / "site", distribution("nvidia-ops", "1", {"ops/_C.so": cuda12.library("80")}))
+    write_files(
+        folder / "site-packages", distribution("nvidia-ops", "1", {"nvidia/ops/libops.so": cuda12.library("80")})
+    )
     write_matrix(vllm=None, lmcache=None, components="{nvidia-ops: {version: 1, jit: true}}")
-    assert audit("site", "--cell", "r-t").code == 0
+    assert audit("site-packages", "--cell", "r-t").code == 0
 
 
 def test_one_variant_must_fit(audit, cuda12, tmp_path):
@@ -168,9 +148,11 @@ def test_cubins_for_one_generation_are_specialised(audit, cuda12, tmp_path):
 
 @pytest.fixture
 def beside_nvidia(cuda12, tmp_path):
+    cublas = cuda12.link(cuda12.unit("80", "scale"), flags=("-Wl,-soname,libcublas.so.12",))
+
     def install(site, arches):
         files = distribution("pkg", "1", {"pkg/ops.so": cuda12.library(arches)})
-        files |= distribution("nvidia-cublas-cu12", "12.0", {"nvidia/cublas/lib/libcublas.so.12": cuda12.library("80")})
+        files |= distribution("nvidia-cublas-cu12", "12.0", {"nvidia/cublas/lib/libcublas.so.12": cublas})
         return write_files(tmp_path, under(site, files)) / site
 
     return install

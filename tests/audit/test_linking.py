@@ -191,6 +191,92 @@ def test_versions_are_ordered_by_the_number_after_their_family(audit, environmen
     assert error["message"].endswith("stops at MLX5_1.24")
 
 
+def calling(name):
+    return f'extern "C" void {name}(); void use() {{ {name}(); }}'
+
+
+@pytest.fixture
+def nvidias(environment, tmp_path):
+    def library(soname, *symbols, folder="new", needs=()):
+        source = "".join(f'extern "C" void {symbol}() {{}}' for symbol in symbols)
+        return host_library(tmp_path / folder / soname, source, f"-Wl,-soname,{soname}", *needs)
+
+    return library
+
+
+@pytest.mark.parametrize("as_a_wheel", [False, True])
+def test_a_symbol_of_the_librarys_own_that_its_build_left_out(audit, environment, extension, tmp_path, as_a_wheel):
+    library = extension(source="void moe_mm_sm100(); void use() { moe_mm_sm100(); }")
+    what = [wheel(tmp_path, "pkg", "1", {"pkg/ops.so": library}), "--against"] if as_a_wheel else []
+    environment.install("pkg", {"pkg/ops.so": library})
+    assert not environment.loads("pkg/ops.so")
+    [error] = audit(*what, environment.path, "--arch", "sm_80").errors
+    assert error["rule"] == "undefined-symbol"
+    assert "moe_mm_sm100()" in error["message"]
+
+
+@pytest.mark.parametrize("has_it", [False, True])
+def test_an_nccl_that_is_older_than_what_links_it(audit, environment, extension, nvidias, has_it):
+    new, old = nvidias("libnccl.so.2", "ncclCommResume"), nvidias("libnccl.so.2", folder="old")
+    environment.install("nvidia-nccl-cu12", {"nvidia/nccl/lib/libnccl.so.2": new if has_it else old})
+    environment.install("elsewhere", {"elsewhere/libnccl.so.2": new})
+    search = "-Wl,-rpath,$ORIGIN/../nvidia/nccl/lib"
+    environment.install("pkg", {"pkg/ops.so": extension(new, search, source=calling("ncclCommResume"))})
+    assert environment.loads("pkg/ops.so") is has_it
+    errors = audit(environment.path, "--arch", "sm_80").errors
+    assert ["install the NCCL that pkg asks for" in error["remedy"] for error in errors] == [True] * (not has_it)
+
+
+def test_a_symbol_that_another_package_may_load_first_is_said_to_be_assumed(audit, environment, extension, nvidias):
+    environment.install("ffi", {"ffi/libffi_core.so": nvidias("libffi_core.so", "FfiCall")})
+    environment.install("pkg", {"pkg/ops.so": extension(source=calling("FfiCall"))})
+    outcome = audit(environment.path, "--arch", "sm_80")
+    assert outcome.code == 0
+    assert outcome.json["not_checked"][0].startswith("that libffi_core.so is loaded before pkg")
+
+
+def test_a_second_nccl_in_the_process(audit, environment, extension, nvidias):
+    environment.install("nvidia-nccl-cu12", {"nvidia/nccl/lib/libnccl.so.2": nvidias("libnccl.so.2")})
+    bundled = nvidias("libnccl-0123abcd.so.2.21.5")
+    environment.install("pkg", {"pkg/ops.so": extension(bundled, "-Wl,-rpath,$ORIGIN"), f"pkg/{bundled.name}": bundled})
+    [error] = audit(environment.path, "--arch", "sm_80").errors
+    assert (error["rule"], error["package"]) == ("duplicate-library", "pkg")
+
+
+def test_a_cublas_whose_halves_come_from_two_places(audit, environment, cuda12, nvidias, monkeypatch):
+    half = nvidias("libcublasLt.so.12")
+    whole = nvidias("libcublas.so.12", needs=(half, "-Wl,-rpath,$ORIGIN"))
+    environment.install("nvidia-cublas-cu12", {f"nvidia/cublas/lib/{each.name}": each for each in (whole, half)})
+    search = "-Wl,--enable-new-dtags,-rpath,$ORIGIN/../../nvidia/cublas/lib"
+    host_library(environment.torch / "libtorch_global_deps.so", "", whole, search)
+    environment.install("pkg", {"pkg/ops.fatbin": cuda12.standalone("fatbin", "80")})
+    assert audit(environment.path, "--arch", "sm_80").json["findings"] == []
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(nvidias("libcublasLt.so.12", folder="toolkit").parent))
+    [error] = audit(environment.path, "--arch", "sm_80").errors
+    assert "put together from two copies" in error["message"]
+
+
+def test_two_builds_of_nccl_that_install_the_same_file(audit, environment, extension, nvidias):
+    environment.install("pkg", {"pkg/ops.so": extension()})
+    for major in (12, 13):
+        environment.install(f"nvidia-nccl-cu{major}", {"nvidia/nccl/lib/libnccl.so.2": nvidias("libnccl.so.2")})
+    [warning] = audit(environment.path, "--arch", "sm_80").findings("warning")
+    assert "one has overwritten the other" in warning["message"]
+
+
+def test_a_wheel_with_no_kernels_can_be_asked_about_its_linking(audit, tmp_path, cuda12, environment):
+    library = host_library(tmp_path / "ops.so", CALLS_OLD_TORCH, environment.torch / "libc10.so")
+    path, newer = (
+        wheel(tmp_path, "pkg", "1", {"pkg/ops.so": library}),
+        Environment(tmp_path / "newer", cuda12, NEW_TORCH),
+    )
+    assert audit(path, "--against", environment.path).code == 0
+    assert audit(path, "--against", newer.path).rules == ["torch-abi"]
+    assert audit(path).rules == ["no-device-code"]
+    cpu_build = wheel(tmp_path, "vllm", "0.16.0", {"vllm/_C.abi3.so": library})
+    assert audit(cpu_build, "--against", environment.path).rules == ["no-device-code"]
+
+
 def test_an_extension_for_another_cpu(audit, environment, extension):
     data = bytearray(extension().read_bytes())
     data[18] = 183

@@ -19,7 +19,7 @@ GENERAL = ("layernorm_kernels", "pos_encoding_kernels", "cache_kernels", "attent
 ONE_CHIP = (
     *("scaled_mm_blockwise_sm100_fp8", "scaled_mm_blockwise_sm120_fp8", "grouped_mm_c3x_sm100"),
     *("nvfp4_scaled_mm_kernels", "nvfp4_scaled_mm_sm120_kernels", "nvfp4_blockwise_moe_kernel"),
-    "sm100_cutlass_mla_kernel",
+    *("sm100_cutlass_mla_kernel", "moe_data", "nvfp4_quant_kernels", "qutlass/csrc/gemm"),
 )
 
 
@@ -28,6 +28,8 @@ def plan(general="120", fp8="120a", family="sm120", without=None):
         ("_C", f"csrc/scaled_mm_{family}_fp8.cu", fp8),
         *(("_C", f"csrc/{name}.cu", "100f 120f") for name in ONE_CHIP),
         ("_C", "csrc/marlin/sm80_kernel_float16_u4.cu", "80 ptx80"),
+        ("_C", "csrc/marlin/gptq_marlin_repack.cu", "80 ptx80"),
+        ("_flashmla_C", "csrc/sm100/prefill/sparse/fwd.cu", "100f"),
         ("_C", "csrc/torch_bindings.cpp", ""),
         ("_moe_C", "csrc/moe/moe_align_sum_kernels.cu", general),
         ("_moe_C", "csrc/moe/marlin_moe_wna16/sm80_kernel_float16_u4.cu", "80 ptx80"),
@@ -39,7 +41,7 @@ def plan(general="120", fp8="120a", family="sm120", without=None):
         for target, file, arches in units
         if without not in (target, file)
     ]
-    return json.dumps({"targets": ["_C", "_moe_C", "_vllm_fa2_C"], "commands": commands})
+    return json.dumps({"targets": ["_C", "_moe_C", "_vllm_fa2_C", "_flashmla_C"], "commands": commands})
 
 
 def messages(text, **changes):
@@ -72,7 +74,7 @@ def test_what_10_3_may_be_turned_into(fp8, passes):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"general": "100"}, "4 of the 13 CUDA units of _C would be compiled for sm_100, and could not run on sm_120"),
+        ({"general": "100"}, "4 of the 17 CUDA units of _C would be compiled for sm_100, and could not run on sm_120"),
         (
             {"general": "90 101a"},
             "1 of the 2 CUDA units of _moe_C would be compiled for sm_90 sm_101a, and could not run on sm_120",
@@ -81,6 +83,10 @@ def test_what_10_3_may_be_turned_into(fp8, passes):
         (
             {"without": "csrc/nvfp4_scaled_mm_sm120_kernels.cu"},
             "NVFP4 GEMM would be lost on sm_120: its kernel would not be compiled",
+        ),
+        (
+            {"without": "csrc/moe_data.cu"},
+            "NVFP4 MoE GEMM would be lost on sm_120: its helper kernel compute_problem_sizes would not be compiled",
         ),
         ({"without": "_moe_C"}, "no CUDA source would be compiled for the module vllm._moe_C"),
         (

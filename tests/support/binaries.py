@@ -32,3 +32,8 @@ def container(*entries):
 def examine(data):
     """Under a sentinel's path, so that every fat binary's kernel names are read too."""
     return Scanner(common_devices(), Budget()).scan("/vllm/_C.abi3.so", Blob.of_bytes(data))
+
+
+def quick_fatbin(*arches):
+    """With PTX for each arch, for tests that are about where a file lies and need no compiler."""
+    return container(*(entry(arch, b".entry scale(", ptx=True) for arch in arches))

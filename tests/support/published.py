@@ -11,7 +11,7 @@ import rattler
 from uv import find_uv_bin
 
 from kernelkiln.files import cache_folder, file_lock
-from kernelkiln.host.download import cached_sdist
+from kernelkiln.host.download import cached_download
 from kernelkiln.host.network import NetworkSettings
 from kernelkiln.lock.conda import CondaResolver
 from kernelkiln.lock.python import PythonResolver
@@ -39,7 +39,7 @@ def published_wheel(name, version, cpu="x86_64", python=PYTHON):
 def published_sdist(name, version):
     network = NetworkSettings.of_this_machine()
     sha256, url = PythonResolver(network, (), "x86_64").published(name, version, PYTHON).sdist
-    return cached_sdist(url, sha256, network)
+    return cached_download(url, sha256, network)
 
 
 def published_source(name, version):

@@ -18,10 +18,29 @@ class PtxReliance:
     isa: tuple[int, int]
 
 
+@dataclass(frozen=True)
+class Excuse:
+    """Device code that cannot run on the arch, and why that is no error.
+
+    `containers` are its places among the library's fat binaries. Standalone cubins have one entry for all of a
+    package's: `file` is then their common folder, and `count` their number.
+    """
+
+    package: str
+    file: str
+    arch: str
+    count: int
+    holds: str
+    reason: str
+    containers: tuple[int, ...] = ()
+
+
 @dataclass
 class Coverage:
     status: Status = "unused"
     findings: list[Finding] = field(default_factory=list)
     ptx: list[PtxReliance] = field(default_factory=list)
-    # By feature, of the sentinels that apply.
+    # Those that upstream offers on the device, and the others that kiln knows of.
     features: dict[str, Status] = field(default_factory=dict)
+    not_offered: list[str] = field(default_factory=list)
+    excused: list[Excuse] = field(default_factory=list)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from kernelkiln.audit.coverage import Status
-from kernelkiln.audit.report import Report
+from kernelkiln.audit.coverage import Coverage, Excuse, Status
+from kernelkiln.audit.report import ModelNeed, Report
+from kernelkiln.components.kernels import features_of
 from kernelkiln.hardware.arch import format_arches
 from kernelkiln.page import Page
 from kernelkiln.platforms import platform_of
@@ -22,6 +24,7 @@ _WORDS: dict[Status, str] = {"native": "native", "ptx": "via PTX", "missing": "M
 def report_page(report: Report, *, every_warning: bool = False) -> Page:
     findings, hidden = (report.findings, 0) if every_warning else _abridged(report.findings)
     notes = [f"Warnings not shown: {hidden}. `kiln audit --all` and the JSON have them."] if hidden else []
+    notes += _excuses(report.excused, in_full=every_warning)
     for package in filter(lambda package: package.socs, report.coverage):
         version = report.built_with.get(package.name)
         toolkit = f", by {platform_of(report.devices[0]).title} {version}" if version else ""
@@ -55,10 +58,17 @@ def _coverage_table(report: Report) -> list[list[str]]:
         return []
     shown = report.main_coverage
     vendors = [by_device for package, by_device in report.coverage.items() if package not in shown]
-    rows = [
-        [package.title, *(_WORDS[by_device[device].status] for device in report.devices)]
-        for package, by_device in shown.items()
-    ]
+    rows = []
+    for package, by_device in shown.items():
+        coverages = [by_device[device] for device in report.devices]
+        rows.append([package.title, *(_WORDS[coverage.status] for coverage in coverages)])
+        for feature in features_of(package.name):
+            if any(feature in coverage.features or feature in coverage.not_offered for coverage in coverages):
+                rows.append([f"  {feature}", *(_feature_word(feature, coverage) for coverage in coverages)])
+    if report.model:
+        rows.append(["the model", *("has kernels" if report.runs_model_on(d) else "MISSING" for d in report.devices)])
+        for needs in zip(*report.model.needs.values(), strict=True):
+            rows.append([f"  {needs[0].what}", *map(_need_word, needs)])
     if vendors:
         summary = [
             "see below" if any(v[device].findings for v in vendors) and report.has_target else "advisory"
@@ -67,6 +77,30 @@ def _coverage_table(report: Report) -> list[list[str]]:
         rows.append([f"NVIDIA's libraries ({len(vendors)})", *summary])
     drivers = [str(report.drivers.get(device) or "-") if report.runs_on(device) else "-" for device in report.devices]
     return [["package", *map(str, report.devices)], *rows, *([["oldest driver", *drivers]] if report.drivers else [])]
+
+
+def _feature_word(feature: str, coverage: Coverage) -> str:
+    if feature in coverage.features:
+        return _WORDS[coverage.features[feature]]
+    return "not offered" if feature in coverage.not_offered else "not found"
+
+
+def _need_word(need: ModelNeed) -> str:
+    return "not offered" if need.by is None else f"{need.by}: MISSING" if need.status == "missing" else need.by
+
+
+def _excuses(excused: Sequence[Excuse], *, in_full: bool) -> list[str]:
+    if in_full:
+        return [
+            f"Excused on {each.arch}: {each.count} in {each.file.rpartition('-packages/')[2]}, "
+            f"holding {each.holds}: {each.reason}."
+            for each in excused
+        ]
+    totals = Counter[str]()
+    for each in excused:
+        totals[each.arch] += each.count
+    counts = ", ".join(f"{number} on {arch}" for arch, number in totals.items())
+    return [f"Fat binaries that cannot run, and are excused: {counts}. `kiln audit --all` says why."] if totals else []
 
 
 def _holdings(report: Report) -> list[str]:
@@ -90,9 +124,10 @@ def _conclusion(report: Report) -> str:
         devices = [device for device in report.devices if report.runs_on(device)]
         supported = format_arches(devices) if devices else f"none of the common {platform_of(report.devices[0]).unit}s"
         return f"{report.subject} has kernels for {supported}" + (f", and {counted}" if errors else "")
+    asked = (f"{report.model.name} on " if report.model else "") + format_arches(report.devices)
     if errors:
-        return f"{report.subject} fails the audit for {format_arches(report.devices)}, with {counted}"
-    return f"{report.subject} passes the audit for {format_arches(report.devices)}. No kernel was run"
+        return f"{report.subject} fails the audit for {asked}, with {counted}"
+    return f"{report.subject} passes the audit for {asked}. No kernel was run"
 
 
 def _abridged(findings: Sequence[Finding]) -> tuple[list[Finding], int]:

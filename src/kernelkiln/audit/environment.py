@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import posixpath
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from kernelkiln.audit.import_path import SITE, python_home, sites_of, system_sites
 from kernelkiln.audit.inventory import Inventory
 from kernelkiln.audit.tree import Kind, Tree
 
-_SITE = re.compile(r"(.*?)/(?:local/)?lib(?:64)?/(python3(?:\.\d+t?)?)/(?:site|dist)-packages")
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
@@ -27,13 +26,13 @@ class PackageFolder:
 
     @cached_property
     def prefix(self) -> str | None:
-        match = _SITE.fullmatch(self.site or "")
+        match = SITE.fullmatch(self.site or "")
         return match[1] if match else None
 
     @cached_property
     def interpreter(self) -> str | None:
         """The real path of the Python that imports from this folder."""
-        match = _SITE.fullmatch(self.site or "")
+        match = SITE.fullmatch(self.site or "")
         if not match:
             return None
         prefix, name = match.groups()
@@ -41,27 +40,21 @@ class PackageFolder:
         candidates = [f"{folder}/bin/{program}" for program in (name, "python3") for folder in folders]
         found = next(filter(None, map(self.tree.find, candidates)), None)
         # A virtual environment made with copies names its parent in pyvenv.cfg.
-        home = re.search(rb"^home\s*=\s*(\S.*?)\s*$", self.tree.read(f"{prefix}/pyvenv.cfg"), re.MULTILINE)
-        parent = self.tree.find(f"{home[1].decode(errors='replace')}/{name}") if home else None
+        home = python_home(self.tree.read(f"{prefix}/pyvenv.cfg").decode(errors="replace"))
+        parent = self.tree.find(f"{home}/{name}") if home else None
         return parent or found
 
     @cached_property
     def sites(self) -> list[str]:
         """This folder, and its interpreter's own when it is allowed to see that one."""
-        own = [self.site] if self.site else []
-        sees_system = re.search(
-            rb"(?i)include-system-site-packages\s*=\s*true", self.tree.read(f"{self.prefix}/pyvenv.cfg")
-        )
-        if self.interpreter and (sees_system or "dist-packages" in str(self.site)):
-            base = posixpath.dirname(posixpath.dirname(self.interpreter))
-            name = posixpath.basename(self.interpreter)
-            others = (
-                f"{base}/lib/{name}/site-packages",
-                f"{base}/local/lib/{name}/dist-packages",
-                f"{base}/lib/python3/dist-packages",
+        if not self.site:
+            return []
+        others = system_sites(self.tree, self.site)
+        if self.interpreter and "dist-packages" in self.site:
+            others = sites_of(
+                self.tree, posixpath.dirname(posixpath.dirname(self.interpreter)), posixpath.basename(self.interpreter)
             )
-            own += [site for site in others if site not in own and self.tree.find(site, Kind.FOLDER)]
-        return own
+        return list(dict.fromkeys([self.site, *others]))
 
     def package_folder(self, inner: str) -> str | None:
         return next(filter(None, (self.tree.find(f"{site}/{inner}", Kind.FOLDER) for site in self.sites)), None)

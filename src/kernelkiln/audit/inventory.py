@@ -4,24 +4,31 @@ from __future__ import annotations
 
 import posixpath
 import re
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from packaging.version import InvalidVersion, Version
 
+from kernelkiln.audit.import_path import Addition, additions_to, named_by, sites_in, system_sites
 from kernelkiln.audit.inputs import Subject
 from kernelkiln.audit.scan import Binary
 from kernelkiln.audit.tree import Tree, is_within, owned_binaries
-from kernelkiln.components.kernels import is_nvidia_path, pattern, sentinels, sentinels_in
+from kernelkiln.audit.walk import Walk
+from kernelkiln.components.kernels import is_nvidia_library, pattern, sentinels, sentinels_in
 from kernelkiln.platforms import PLATFORMS, Platform
 
 _METADATA_FOLDER = re.compile(r"([^-]+)(?:-([^-]+))?.*\.(?:dist|egg)-info")
+
+_SEPARATORS = re.compile(r"[-_]")
+_ARCH_MARK = re.compile(r"(?i)(?:sm_?)?(\d{2,3})[af]?")
 
 _SITE_DEPTH = 4
 _VENDOR_FILES = "(NVIDIA libraries)"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Library:
     """`path` is where it is in the tree, `file` how a report names it, and `inner` its path in its package."""
 
@@ -31,6 +38,9 @@ class Library:
     binary: Binary
     # It was asked about by itself, so its name is no excuse.
     is_alone: bool = False
+    # What the other files of its package show: that one is another build of it, or that one links it.
+    has_siblings: bool = False
+    is_linked: bool = False
 
     @property
     def name(self) -> str:
@@ -38,26 +48,37 @@ class Library:
 
     @cached_property
     def is_nvidia(self) -> bool:
-        return is_nvidia_path(self.path)
+        return _is_nvidia(self.path, self.binary)
 
     @cached_property
-    def is_optional(self) -> bool:
-        top, _, below = self.inner.partition("/")
-        # A package that is itself a plugin is not optional to itself.
-        is_plugin = pattern("plugin_paths").search(f"/{below}") and not pattern("plugin_paths").search(top)
-        return not self.is_alone and bool(is_plugin or pattern("test_paths").search(f"/{below}"))
+    def _looks_optional(self) -> bool:
+        below = "/" + self.inner.partition("/")[2]
+        is_plugin = pattern("plugin_paths").search(below) and not pattern("extension_names").search(self.name)
+        return bool(is_plugin or pattern("known_plugins").search(below) or pattern("test_paths").search(below))
 
     @property
-    def family(self) -> str:
-        """The same for each of several builds of one thing."""
-        return pattern("variant_marks").sub("", self.path)
+    def is_optional(self) -> bool:
+        return self._looks_optional and not (self.is_alone or self.is_linked)
 
     @cached_property
+    def family(self) -> str:
+        """The same for each of several builds of one thing."""
+        return _SEPARATORS.sub("", pattern("variant_marks").sub("", self.path))
+
+    @cached_property
+    def marks(self) -> list[str]:
+        """The parts of its name that would tell one build from another."""
+        return [match[0] for match in pattern("variant_marks").finditer(self.inner.partition("/")[2] or self.inner)]
+
+    @cached_property
+    def is_named_for_its_gpu(self) -> bool:
+        """Its name has an arch in it, and it does hold code of that generation."""
+        majors = {int(match[1]) // 10 for mark in self.marks if (match := _ARCH_MARK.fullmatch(mark))}
+        return not self.is_alone and any(code.arch.major in majors for code in self.binary.codes)
+
+    @property
     def is_variant(self) -> bool:
-        return (
-            not self.is_alone
-            and pattern("variant_marks").search(self.inner.partition("/")[2] or self.inner) is not None
-        )
+        return bool(self.marks) and (self.has_siblings or self.is_named_for_its_gpu)
 
 
 @dataclass(eq=False)
@@ -92,6 +113,9 @@ class Inventory:
     packages: list[Package]
     # The folders that hold Python packages.
     sites: list[str]
+    # Those that were read in full, so that what their packages lack is truly absent.
+    whole_sites: frozenset[str] = frozenset()
+    not_checked: Sequence[str] = ()
 
     @property
     def named_platform(self) -> Platform | None:
@@ -101,23 +125,80 @@ class Inventory:
 
 
 def take_inventory(subject: Subject) -> Inventory:
-    tree, top = subject.tree, subject.top
-    metadata: list[str] = []
-    if subject.kind == "library":
-        binary = tree.binary(top)
-        found = [(top, binary)] if binary else []
-    else:
-        found = sorted(tree.binaries(top, metadata), key=lambda item: item[0])
-    owners = _Owners(tree, metadata + _metadata_above(subject))
+    tree, top, walk = subject.tree, subject.top, Walk(subject.tree)
+    if subject.kind != "library":
+        walk.add(top)
+    elif binary := tree.binary(top):
+        walk.found[top] = binary
+    folders, additions = _follow_imports(subject, walk)
+    owners = _Owners(tree, walk.metadata_folders + _metadata_above(subject), additions)
     base = posixpath.dirname(top) if subject.kind == "library" else top
-    for path, binary in found:
-        package = owners.owner(path)
-        file = _below(base, path) if subject.kind != "image" else path
-        inner = _below(package.site, path) if package.site else "/".join(["", *file.split("/")[-2:]])
+    for path, binary in sorted(walk.found.items()):
+        package, root = owners.owner(path, binary)
+        file = _below(base, path) if subject.kind != "image" and is_within(path, base) else path
+        inner = _below(root, path) if root else "/".join(["", *file.split("/")[-2:]])
         package.libraries.append(Library(path, file, inner, binary, is_alone=subject.kind == "library"))
-    inside = [p for p in owners.packages if p.libraries or is_within(p.site, top)]
+    for package in owners.packages:
+        _relate(package.libraries)
+    whole = {p.site for p in owners.packages if p.site and any(is_within(p.site, folder) for folder in folders)}
+    inside = [package for package in owners.packages if package.libraries or package.site in whole]
     sites = {package.site for package in inside if package.site} if subject.kind != "library" else set()
-    return Inventory(subject, sorted(inside, key=lambda package: package.name), sorted(sites))
+    others = ", ".join(subject.other_platforms)
+    not_checked = (
+        [f"the index's images for {others}: {subject.platform} was read, and --cpu picks another"] if others else []
+    )
+    packages = sorted(inside, key=lambda package: package.name)
+    return Inventory(subject, packages, sorted(sites), frozenset(whole & sites), not_checked + walk.not_checked(top))
+
+
+def _follow_imports(subject: Subject, walk: Walk) -> tuple[list[str], list[tuple[str, Addition]]]:
+    """Walk what its Pythons import from elsewhere. Return the folders read whole, and each site's additions."""
+    tree, folders, additions = subject.tree, [subject.top], []
+    if subject.kind in ("library", "wheel"):
+        return folders, []
+    for folder in named_by(tree, subject.env) if subject.kind == "image" else ():
+        walk.add(folder)
+    pending = sorted({posixpath.dirname(folder) for folder in walk.metadata_folders} | _bare_sites(subject))
+    for site in pending:
+        hidden = {_distribution_or_module(name) for name in tree.names_in(site)} - {"nvidia"}
+        for system in system_sites(tree, site):
+            if not any(is_within(system, folder) for folder in folders):
+                folders.append(system)
+                pending.append(system)
+                for name in tree.names_in(system):
+                    if _distribution_or_module(name) not in hidden:
+                        walk.add_entry(system, name)
+        for addition in additions_to(tree, site) if site.endswith("-packages") else ():
+            additions.append((site, addition))
+            for path in addition.paths:
+                walk.add_entry(*posixpath.split(path))
+    return folders, additions
+
+
+def _bare_sites(subject: Subject) -> set[str]:
+    """An environment that has only .pth files, or only the system's packages, has no metadata to find it by."""
+    return {subject.top, *sites_in(subject.tree, subject.top)}
+
+
+def _distribution_or_module(name: str) -> str:
+    match = _METADATA_FOLDER.fullmatch(name)
+    return f"{normalised(match[1])}.dist-info" if match else name
+
+
+def _relate(libraries: list[Library]) -> None:
+    shared = [library for library in libraries if not library.binary.is_cubin]
+    builds = Counter(library.family for library in shared)
+    linkers = (library.binary.linkage for library in shared if not library.is_optional)
+    linked = {name for linkage in linkers if linkage for name in linkage.needed}
+    for library in shared:
+        library.has_siblings = builds[library.family] > 1
+        library.is_linked = bool(linked & {library.name, library.binary.linkage and library.binary.linkage.soname})
+
+
+def _is_nvidia(path: str, binary: Binary) -> bool:
+    # The driver's libraries are empty files in an image, until the container runtime mounts them.
+    soname = posixpath.basename(path) if binary.problem else binary.linkage and binary.linkage.soname
+    return is_nvidia_library(path, soname or None)
 
 
 def _below(folder: str, path: str) -> str:
@@ -142,7 +223,7 @@ def _metadata_above(subject: Subject) -> list[str]:
 
 
 class _Owners:
-    def __init__(self, tree: Tree, metadata_folders: list[str]) -> None:
+    def __init__(self, tree: Tree, metadata_folders: list[str], additions: list[tuple[str, Addition]]) -> None:
         self._tree = tree
         self._installed: dict[str, dict[str, tuple[Package, str]]] = {}
         self._records: dict[str, set[str]] = {}
@@ -152,20 +233,35 @@ class _Owners:
             if match := _METADATA_FOLDER.fullmatch(name):
                 package = Package(normalised(match[1]), _version(match[2]), site)
                 self._installed.setdefault(site, {})[package.name] = package, folder
+        self._editable = {
+            addition.root: package
+            for site, addition in additions
+            for package, folder in self._installed.get(site, {}).values()
+            if addition.root != site and addition.cause in self._listed(folder)
+        }
+        # Building an editable install leaves a second copy of its metadata beside its source.
+        for root, package in self._editable.items():
+            self._installed.get(root, {}).pop(package.name, None)
 
     @property
     def packages(self) -> list[Package]:
         installed = [package for site in self._installed.values() for package, _ in site.values()]
         return [*installed, *self._loose.values()]
 
-    def owner(self, path: str) -> Package:
-        site = path
-        while site != "/":
-            site = posixpath.dirname(site)
-            if site in self._installed and (package := self._owner_in(site, _below(site, path))):
-                return package
-        name = _loose_name(path)
-        return self._loose.setdefault(name, Package(name))
+    def owner(self, path: str, binary: Binary) -> tuple[Package, str | None]:
+        """Also return the folder that Python imports it from."""
+        folder = path
+        while folder != "/":
+            folder = posixpath.dirname(folder)
+            if folder in self._installed and (package := self._owner_in(folder, _below(folder, path))):
+                return package, folder
+            if egg := folder.endswith(".egg") and _METADATA_FOLDER.fullmatch(f"{posixpath.basename(folder)}-info"):
+                package = Package(normalised(egg[1]), _version(egg[2]), posixpath.dirname(folder))
+                return self._loose.setdefault(folder, package), folder
+            if folder in self._editable:
+                return self._editable[folder], folder
+        name = _VENDOR_FILES if _is_nvidia(path, binary) else _loose_name(path)
+        return self._loose.setdefault(name, Package(name)), None
 
     def _owner_in(self, site: str, inner: str) -> Package | None:
         installed = self._installed[site]
@@ -187,8 +283,6 @@ class _Owners:
 
 def _loose_name(path: str) -> str:
     """For a file that no distribution lists: an editable install, a system library, or a file by itself."""
-    if is_nvidia_path(path):
-        return _VENDOR_FILES
     if here := sentinels_in(path):
         return here[0].package
     parts = path.split("/")

@@ -1,31 +1,51 @@
-"""Whether a package's libraries would load: each needed library, symbol version and torch symbol."""
+"""Whether a package's libraries would load: each needed library, symbol version and symbol."""
 
 from __future__ import annotations
 
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from kernelkiln.audit import duplicates
 from kernelkiln.audit.inventory import Library, Package
 from kernelkiln.audit.loader import Loaded, Loader, Process, located
 from kernelkiln.audit.scan import NPU_LIBRARY, TORCH_LIBRARY
 from kernelkiln.audit.tree import Tree
+from kernelkiln.binary.blob import CorruptBinaryError
 from kernelkiln.binary.demangle import demangle
+from kernelkiln.binary.elf import cpu_of
 from kernelkiln.components.kernels import pattern
 from kernelkiln.errors import Severity
-from kernelkiln.records.findings import CUDA_RUNTIME_MISSING, LIBRARY_MISSING, LIBRARY_TOO_OLD, TORCH_ABI, Finding
+from kernelkiln.records.findings import (
+    CUDA_RUNTIME_MISSING,
+    LIBRARY_MISSING,
+    LIBRARY_TOO_OLD,
+    TORCH_ABI,
+    UNDEFINED_SYMBOL,
+    UNREADABLE,
+    Finding,
+)
 from kernelkiln.text import version_numbers
 
 _SYMBOLS_SHOWN = 5
-_CPUS = {62: "x86_64", 183: "aarch64"}
+_TORCH_SYMBOL = re.compile(
+    rb"_Z(?:T[VIST]|Thn\d+_|GVZ?|Z)?N[KVRO]*(?:3c10|2at|5torch|6caffe2|8pybind116detail11type_casterIN(?:2at|3c10))"
+    rb"|aoti_torch_|torch_[a-z]|THP[A-Z]|_Z\d+THP[A-Z]"
+)
+_NCCL_SYMBOL = re.compile(rb"p?nccl[A-Z]")
+# The interpreter's, and those of NVIDIA's driver, which the container runtime mounts.
+_FROM_THE_HOST = re.compile(rb"_?Py|cu[A-Z]|nvml|cuvid|NvEnc")
+_ASCEND_DRIVER = re.compile(r"lib(ascend_hal|dcmi|drvdsmi_host)\.so")
 
 
 def check_links(package: Package, tree: Tree, loader: Loader) -> list[Finding]:
-    """Packages that have nothing to do with GPUs are not the audit's business, nor are NVIDIA's own."""
-    if package.is_nvidia or not any(library.binary.is_about_gpus for library in package.libraries):
+    """NVIDIA's own packages are not the audit's business."""
+    if package.is_nvidia:
         return []
-    loadable = {library: found for library in package.libraries if (found := located(tree, library.path))}
+    linked = (library for library in package.libraries if library.binary.linkage)
+    loadable = {library: found for library in linked if (found := located(tree, library.path))}
     siblings = {found.linkage.soname or library.name: found for library, found in loadable.items()}
     findings: list[Finding] = []
     for library, found in loadable.items():
@@ -68,14 +88,18 @@ class _Check:
         self.loader = loader
         self.siblings = siblings
         self.uses_torch = library.binary.links_torch or package.name == "torch"
-        is_needed = library.binary.is_about_gpus and not library.is_optional and not library.is_variant
+        # A package that has nothing to do with GPUs is checked only when it is asked about by itself.
+        self.is_asked_about = not any(each.binary.is_about_gpus for each in package.libraries)
+        is_needed = (self.is_asked_about or library.binary.is_about_gpus) and not (
+            library.is_optional or library.is_variant
+        )
         self.severity: Severity = "error" if is_needed else "warning"
 
     def findings(self) -> Iterator[Finding]:
         torch = next(iter(self.loader.torch_libraries.values()), None)
         machine = self.found.linkage.machine
         if self.uses_torch and torch and torch.linkage.machine != machine:
-            cpus = [_CPUS.get(number, f"CPU type {number}") for number in (machine, torch.linkage.machine)]
+            cpus = [cpu_of(number) for number in (machine, torch.linkage.machine)]
             yield self._finding(TORCH_ABI, f"it is for {cpus[0]}, and torch for {cpus[1]}", f"install it for {cpus[1]}")
             return
         # An extension of torch gets what torch loaded. Other packages look for NVIDIA's wheels themselves.
@@ -83,9 +107,12 @@ class _Check:
         fallback = self.siblings if is_guided else self.loader.nvidia_libraries | self.siblings
         process = self.loader.load(self.found, after_torch=self.uses_torch, fallback=fallback)
         yield from self._missing_libraries(process)
-        yield from self._missing_versions(process)
-        if torch:
-            yield from self._missing_symbols(process)
+        yield from (too_old := list(self._missing_versions(process)))
+        if self.is_asked_about or self.library.binary.is_about_gpus:
+            # Too old a library lacks that version's symbols, which says nothing more.
+            yield from (each for each in self._missing_symbols(process) if not too_old or each.rule != UNDEFINED_SYMBOL)
+        if self.severity == "error":
+            yield from duplicates.in_a_process(self.package, self.library, process, self.loader)
 
     def _finding(self, rule: str, message: str, remedy: str) -> Finding:
         if self.library.is_variant and not self.library.is_optional:
@@ -141,20 +168,65 @@ class _Check:
             )
 
     def _missing_symbols(self, process: Process) -> Iterator[Finding]:
-        if any(map(TORCH_LIBRARY.fullmatch, process.missing)):
-            return
-        libraries = (*self.loader.torch_libraries.values(), *process.loaded.values(), *self.siblings.values())
-        exports = [library.binary.torch_exports for library in libraries if library.binary.torch_exports]
-        missing = [s for s in self.library.binary.torch_imports if not any(hash(s) in names for names in exports)]
-        if missing:
-            symbols = [symbol.decode(errors="replace") for symbol in missing[:_SYMBOLS_SHOWN]]
-            shown = "; ".join(
-                name if name == symbol else f"{name} [{symbol}]"
-                for name, symbol in zip(demangle(symbols), symbols, strict=True)
+        try:
+            missing = self._unresolved(process)
+        except CorruptBinaryError as error:
+            yield Finding(
+                UNREADABLE,
+                "error",
+                self.package.name,
+                self.library.file,
+                None,
+                f"its symbols, or those of a library that it needs, cannot be read: {error}",
+                "install it again",
             )
-            more = f"; and {len(missing) - _SYMBOLS_SHOWN} more" if len(missing) > _SYMBOLS_SHOWN else ""
+            return
+        torchs = [name for name in missing if self.loader.torch_libraries and _TORCH_SYMBOL.match(name)]
+        if torchs:
             yield self._finding(
                 TORCH_ABI,
-                f"it was built against another torch. This one does not export: {shown}{more}",
+                f"it was built against another torch. This one does not export: {_listed(torchs)}",
                 f"compile {self.package.name} against this torch (pip's --no-build-isolation), or change torch",
             )
+        if others := [name for name in missing if not _TORCH_SYMBOL.match(name)]:
+            remedy = f"compile {self.package.name} here. If the symbol is its own, its build left a source file out"
+            if _NCCL_SYMBOL.match(others[0]) and (nccl := process.loaded.get("libnccl.so.2")):
+                remedy = f"install the NCCL that {self.package.name} asks for, not {posixpath.normpath(nccl.path)}"
+            yield self._finding(UNDEFINED_SYMBOL, f"nothing that is loaded with it defines: {_listed(others)}", remedy)
+
+    def _unresolved(self, process: Process) -> list[bytes]:
+        missing = (self.found.symbols.needed if self.found.symbols else b"").splitlines()
+        # What a library that was not found would have defined cannot be told.
+        if process.missing or any(map(_ASCEND_DRIVER.fullmatch, self.found.linkage.needed)):
+            known = [] if any(map(TORCH_LIBRARY.fullmatch, process.missing)) else [_TORCH_SYMBOL]
+            known += [_NCCL_SYMBOL] if "libnccl.so.2" in process.loaded else []
+            missing = [name for name in missing if any(kind.match(name) for kind in known)]
+        missing = [name for name in missing if not _FROM_THE_HOST.match(name)]
+        direct = (process.loaded.get(name) for name in self.found.linkage.needed)
+        torch = self.loader.torch_libraries.values() if self.uses_torch else ()
+        for library in dict.fromkeys([*filter(None, direct), *process.loaded.values(), *torch]):
+            if missing and library.symbols:
+                missing = library.symbols.lacking(missing)
+        return self._less_unlinked(missing, process) if missing else []
+
+    def _less_unlinked(self, missing: list[bytes], process: Process) -> list[bytes]:
+        """Python code may load another library first, for all to see. Never a second copy of one that is loaded."""
+        for library in (*self.siblings.values(), *self.loader.neighbours):
+            is_sibling = library in self.siblings.values()
+            if (library.linkage.soname or posixpath.basename(library.path)) in process.loaded or not (
+                is_sibling or library.linkage.soname
+            ):
+                continue
+            sought = [name for name in missing if is_sibling or not _TORCH_SYMBOL.match(name)]
+            if sought and library.symbols and (defined := set(sought).difference(library.symbols.lacking(sought))):
+                self.loader.assumed.add((self.package.name, posixpath.basename(library.path)))
+                missing = [name for name in missing if name not in defined]
+        return missing
+
+
+def _listed(symbols: list[bytes]) -> str:
+    first = [symbol.decode(errors="replace") for symbol in symbols[:_SYMBOLS_SHOWN]]
+    shown = (
+        name if name == symbol else f"{name} [{symbol}]" for name, symbol in zip(demangle(first), first, strict=True)
+    )
+    return "; ".join(shown) + (f"; and {len(symbols) - len(first)} more" if len(symbols) > len(first) else "")

@@ -5,12 +5,14 @@ from __future__ import annotations
 import posixpath
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from kernelkiln.audit.environment import PackageFolder
+from kernelkiln.audit.inventory import Package
 from kernelkiln.audit.scan import NPU_LIBRARY, Binary
+from kernelkiln.audit.symbols import Symbols
 from kernelkiln.audit.tree import Tree
 from kernelkiln.binary.elf import Linkage
 from kernelkiln.components.kernels import pattern
@@ -29,6 +31,10 @@ class Loaded:
     path: str
     binary: Binary
     linkage: Linkage
+
+    @cached_property
+    def symbols(self) -> Symbols | None:
+        return self.tree.symbols(self.tree.find(self.path) or self.path)
 
 
 @dataclass
@@ -50,8 +56,13 @@ def located(tree: Tree, path: str) -> Loaded | None:
 class Loader:
     """`guest` is a wheel or folder from elsewhere, and the folder in it that would become the site."""
 
-    def __init__(self, environment: PackageFolder, guest: Folder | None = None) -> None:
+    def __init__(
+        self, environment: PackageFolder, installed: Sequence[Package] = (), guest: Folder | None = None
+    ) -> None:
         self.environment = environment
+        # Each package that takes symbols from a library that it does not link, with that library.
+        self.assumed: set[tuple[str, str]] = set()
+        self._installed = installed
         self._tree = environment.tree
         self._guest = guest
         self._found: dict[tuple[int, str], Loaded | None] = {}
@@ -62,6 +73,20 @@ class Loader:
         process = Process(dict(start.loaded))
         self._add(process, library, fallback)
         return process
+
+    def find(self, name: str, package: Package) -> Loaded | None:
+        """A library of NVIDIA's that a package opens by its name, looking in their wheels first."""
+        if found := self.nvidia_libraries.get(name):
+            return found
+        linked = (located(self._tree, each.path) for each in package.libraries if each.binary.is_about_gpus)
+        if (asker := next(filter(None, linked), None)) is None:
+            return None
+        home = self.environment.env.get("CUDA_PATH") or "/usr/local/cuda"
+        folders = [
+            *self._search_order(asker, name, self._paths(asker, asker.linkage.rpath)),
+            (self._tree, f"{home}/lib64"),
+        ]
+        return self._first(name, asker.linkage.machine, folders)
 
     def has_system_for(self, machine: int) -> bool:
         """False where the system is not known, as for another CPU's environment on this host."""
@@ -80,6 +105,13 @@ class Loader:
         """Those of NVIDIA's wheels, which packages find and load by path."""
         top = self.environment.package_folder("nvidia")
         return self._all_in(f"{top}/{name}/lib" for name in self._tree.names_in(top)) if top else {}
+
+    @cached_property
+    def neighbours(self) -> list[Loaded]:
+        """The libraries of the environment's other packages."""
+        packages = (package for package in self._installed if package.site in self.environment.sites)
+        paths = (library.path for package in packages for library in package.libraries if library.binary.linkage)
+        return [found for path in paths if (found := located(self._tree, path))]
 
     def _all_in(self, folders: Iterable[str]) -> dict[str, Loaded]:
         paths = (f"{folder}/{name}" for folder in folders for name in self._tree.names_in(folder) if ".so" in name)

@@ -11,6 +11,7 @@ from kernelkiln.audit.inventory import Inventory, take_inventory
 from kernelkiln.audit.report import LINKING_NOT_CHECKED, Policy, Report
 from kernelkiln.audit.scan import LIBRARY_NAME, Budget
 from kernelkiln.audit.waivers import apply_waivers
+from kernelkiln.binary.elf import cpu_of
 from kernelkiln.errors import InputError
 from kernelkiln.hardware import Accelerator
 from kernelkiln.hardware.toolkits import common_devices
@@ -25,10 +26,18 @@ def audit(
     policy = policy or Policy()
     targets = _targets(policy.arches)
     devices = targets or common_devices()
+    model = None
+    if policy.model and not targets:
+        raise InputError("the kernels that a model needs depend on the GPU", "add --arch, or leave --model out")
+    if policy.model:
+        from kernelkiln.components.vllm.models import read_model
+
+        model = read_model(policy.model)
     budget = Budget()
     # It is only linked against, so no kernel name in it matters.
     host = take_inventory(open_subject(os.fspath(against), (), budget, policy.cpu)) if against else None
     inventory = take_inventory(open_subject(os.fspath(what), devices, budget, policy.cpu, has_host=bool(host)))
+    _require_cpu(inventory, policy.cpu)
     context = None
     if host or inventory.subject.kind in ("folder", "image"):
         from kernelkiln.audit.install_context import InstallContext
@@ -36,13 +45,17 @@ def audit(
         context = InstallContext(inventory, host)
     platform = platform_of(targets[0]) if targets else inventory.named_platform or DEFAULT_PLATFORM
     report = platform.audit.judge(inventory, context, targets, policy)
-    not_checked = [*report.not_checked, *(context.not_checked if context else ())]
+    if model:
+        from kernelkiln.audit.model import with_model
+
+        report = with_model(report, inventory, model)
+    not_checked = [*report.not_checked, *inventory.not_checked, *(context.not_checked if context else ())]
     if not context and any(library.binary.is_about_gpus for p in inventory.packages for library in p.libraries):
         not_checked.append(LINKING_NOT_CHECKED)
     found = [*_unreadable(inventory), *(_held_to_native(finding, policy) for finding in report.findings)]
     findings = apply_waivers(list(dict.fromkeys(found)), policy.waivers)
     findings.sort(key=lambda f: (f.severity != "error", f.package or "", f.file or ""))
-    return replace(report, findings=findings, not_checked=not_checked)
+    return replace(report, findings=findings, not_checked=not_checked, platform=inventory.subject.platform)
 
 
 def _held_to_native(finding: Finding, policy: Policy) -> Finding:
@@ -59,6 +72,15 @@ def _targets(arches: Sequence[Accelerator]) -> tuple[Accelerator, ...]:
     if len(set(map(platform_of, arches))) > 1:
         raise InputError("no image is for devices of two platforms", "audit it once for each")
     return tuple(sorted({arch.device for arch in arches}))
+
+
+def _require_cpu(inventory: Inventory, cpu: str | None) -> None:
+    binaries = (library.binary for package in inventory.packages for library in package.libraries)
+    found = {cpu_of(each.linkage.machine) for each in binaries if cpu and each.linkage and each.is_about_gpus}
+    if found and cpu not in found:
+        raise InputError(
+            f"its libraries are for {min(found)}, not {cpu}", "name that CPU's build", inventory.subject.name
+        )
 
 
 def _unreadable(inventory: Inventory) -> Iterator[Finding]:

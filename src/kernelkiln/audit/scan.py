@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, ClassVar, Literal, NamedTuple
 
+from kernelkiln.audit.symbols import Symbols
 from kernelkiln.binary import elf
 from kernelkiln.binary.blob import Blob, CorruptBinaryError
 from kernelkiln.components.kernels import Sentinel
@@ -16,19 +18,14 @@ from kernelkiln.hardware import Accelerator
 from kernelkiln.hardware.arch import Code
 from kernelkiln.platforms import PLATFORMS, platform_of
 
-MAX_TORCH_SYMBOL_BYTES = 16 << 20
-
 LIBRARY_NAME = re.compile(r".*\.(so(\.[0-9][0-9a-z]*)*|cubin|fatbin)")
 TORCH_LIBRARY = re.compile(r"lib(torch(_[a-z_]+)?|c10(_[a-z]+)?)\.so")
 NPU_LIBRARY = "libtorch_npu.so"
 
-_TORCH_SYMBOL = re.compile(
-    rb"_Z(?:T[VIST]|Thn\d+_|GVZ?|Z)?N[KVRO]*(?:3c10|2at|5torch|6caffe2|8pybind116detail11type_casterIN(?:2at|3c10))"
-    rb"|aoti_torch_|torch_[a-z]|THP[A-Z]|_Z\d+THP[A-Z]"
-)
+_GPU_LIBRARY = re.compile(r"lib(nccl|cublas)")
 _LINKER_SCRIPT = re.compile(rb"\s*(/\*|INPUT|GROUP|OUTPUT_FORMAT)")
 # What is kept for each. Findings and JSON count half: they are made after the unpacking has given its memory back.
-_BINARY_BYTES, _FINDINGS_BYTES, _UNIT_BYTES, _SYMBOL_BYTES = 800, 1200, 250, 90
+_BINARY_BYTES, _FINDINGS_BYTES, _UNIT_BYTES = 800, 1200, 250
 
 
 class Kernels(NamedTuple):
@@ -67,14 +64,16 @@ class Binary:
     opaque_fatbins: int = 0
     is_cubin: bool = False
     cuda_major: int | None = None
-    torch_imports: tuple[bytes, ...] = ()
-    # Hashes, since torch exports tens of thousands of long names.
-    torch_exports: frozenset[int] = frozenset()
+    # None where they are not wanted, or where the file can be opened again for them.
+    symbols: Symbols | None = None
     tool_release: str | None = None
     # For a platform whose binaries name their chips: its name, and those chips as its compiler spelt them.
     platform: str | None = None
     socs: tuple[str, ...] = ()
     is_operator: bool = False
+    # A zipped egg, and the binaries in it by their paths.
+    is_archive: bool = False
+    members: tuple[tuple[str, Binary], ...] = ()
 
     @property
     def has_kernels(self) -> bool:
@@ -87,7 +86,10 @@ class Binary:
 
     @property
     def is_about_gpus(self) -> bool:
-        return self.linkage is not None and bool(self.has_kernels or self.socs or self.links_torch or self.cuda_major)
+        if self.linkage is None:
+            return False
+        links_cuda = self.cuda_major or any(map(_GPU_LIBRARY.match, self.linkage.needed))
+        return bool(links_cuda or self.socs or self.links_torch or self.has_kernels)
 
     @property
     def links_torch(self) -> bool:
@@ -119,6 +121,10 @@ def is_binary(head: bytes) -> bool:
     return head.startswith(_magic())
 
 
+def is_zipped_egg(name: str, head: bytes) -> bool:
+    return name.endswith(".egg") and head.startswith(b"PK")
+
+
 @cache
 def _magic() -> tuple[bytes, ...]:
     return elf.MAGIC, *(magic for platform in PLATFORMS.values() for magic in platform.audit.reader.magic)
@@ -131,12 +137,19 @@ def reader_paths(kind: Literal["object_files", "small_files"]) -> re.Pattern[str
 
 
 class Scanner:
-    """It reads only the kernel names that matter to `devices`, and symbols only where linking will be checked."""
+    """It reads only the kernel names that matter to `devices`, and symbols only where linking will be checked.
 
-    def __init__(self, devices: Sequence[Accelerator], budget: Budget, *, reads_symbols: bool = True) -> None:
+    `is_guest` is for what is asked about against an environment: then every library's needs are kept.
+    """
+
+    def __init__(
+        self, devices: Sequence[Accelerator], budget: Budget, *, reads_symbols: bool = False, is_guest: bool = False
+    ) -> None:
         self.budget = budget
         self._devices = len(devices)
         self._reads_symbols = reads_symbols
+        self._is_guest = is_guest
+        self._is_in_an_egg = False
         self._readers = [
             platform.audit.reader([device for device in devices if platform_of(device) is platform])
             for platform in PLATFORMS.values()
@@ -158,9 +171,8 @@ class Scanner:
             + findings * (_FINDINGS_BYTES + len(path))
             + sum(_UNIT_BYTES + 60 * len(unit.ptx_isa) for unit in units)
             + sum(len(unit.kernels.example or "") for unit in units if unit.kernels)
-            + _SYMBOL_BYTES * (len(binary.torch_exports) + len(binary.torch_imports))
-            + sum(map(len, binary.torch_imports))
-            + 3 * len(repr(binary.linkage))
+            + (binary.symbols.size if binary.symbols else 0)
+            + (3 * len(repr(binary.linkage)) if binary.linkage else 0)
         )
 
     def _scan(self, path: str, blob: Blob) -> Binary | None:
@@ -172,6 +184,8 @@ class Scanner:
                     return binary
             if head.startswith(elf.MAGIC):
                 return self._scan_elf(path, name, elf.Elf(blob))
+            if is_zipped_egg(name, head):
+                return self._scan_egg(path, blob)
         except CorruptBinaryError as error:
             return Binary(problem=str(error))
         is_linker_script = name.startswith("lib") and name.endswith(".so") and _LINKER_SCRIPT.match(head)
@@ -187,23 +201,20 @@ class Scanner:
         linkage, device_code = file.linkage(), dict[str, Any]()
         for reader in self._readers:
             device_code |= reader.read_library(path, file, linkage)
-        is_torch = self._reads_symbols and TORCH_LIBRARY.fullmatch(name) is not None
-        is_torchs_own = is_torch and name != NPU_LIBRARY
-        uses_torch = self._reads_symbols and not is_torchs_own and any(map(TORCH_LIBRARY.fullmatch, linkage.needed))
-        return Binary(
-            linkage=linkage,
-            torch_imports=tuple(_torch_symbols(file, defined=False)) if uses_torch else (),
-            torch_exports=frozenset(map(hash, _torch_symbols(file, defined=True)) if is_torch or uses_torch else ()),
-            **device_code,
-        )
+        binary = Binary(linkage=linkage, **device_code)
+        is_loadable = linkage.soname or LIBRARY_NAME.fullmatch(name) or name.startswith("python")
+        if self._reads_symbols and is_loadable:
+            return replace(binary, symbols=Symbols.read(file, with_needed=self._is_guest or binary.is_about_gpus))
+        return binary
 
+    def _scan_egg(self, path: str, blob: Blob) -> Binary:
+        from kernelkiln.audit.inputs.wheel import binaries_in_zip
 
-def _torch_symbols(file: elf.Elf, *, defined: bool) -> Iterator[bytes]:
-    size = 0
-    for symbol in filter(_TORCH_SYMBOL.match, file.symbols(defined=defined)):
-        if (size := size + len(symbol) + _SYMBOL_BYTES) > MAX_TORCH_SYMBOL_BYTES:
-            raise CorruptBinaryError(f"its torch symbols are over the limit of {MAX_TORCH_SYMBOL_BYTES >> 20} MiB")
-        yield symbol
+        if self._is_in_an_egg:
+            raise CorruptBinaryError("it is an egg inside an egg")
+        inner = copy(self)
+        inner._is_in_an_egg, inner._reads_symbols = True, False
+        return Binary(is_archive=True, members=binaries_in_zip(blob, inner, path))
 
 
 # Roughly, in bytes of Python objects.

@@ -3,32 +3,34 @@
 from __future__ import annotations
 
 import os
-import posixpath
 import re
 import stat
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from enum import Enum
 from pathlib import Path
 
 from kernelkiln.audit.scan import LIBRARY_NAME, Binary, Scanner, reader_paths
+from kernelkiln.audit.symbols import Symbols
 from kernelkiln.binary.blob import Blob
+from kernelkiln.binary.elf import Elf
 
 MAX_LINK_HOPS = 40
 MAX_NOTE_BYTES = 16 << 20
 
-_PATH_BYTES = 150
 # Source, data and link-time inputs. Any other file is opened to see whether it is a binary.
-_NEVER_LOADED = re.compile(
-    "a|c|cc|cfg|cmake|cpp|css|csv|cu|cuh|gz|h|hpp|html|inl|jinja|jpg|js|json|lock|md|mo|o|pem|pl|pm|png|proto"
-    "|pxd|py|pyc|pyi|pyx|rst|toml|ttf|txt|typed|xml|yaml|yml"
+_NEVER_LOADED = frozenset(
+    "a bz2 c cc cfg cmake cpp css csv cu cuh gz h hpp html inl jinja jpg js json lock md mo o pem pl pm png proto ptx "  # noqa: SIM905
+    "pxd py pyc pyi pyx rst toml ttf txt typed whl xml xz yaml yml zst".split()
 )
-# Copies that nothing loads, and what the kernel makes up.
-_SKIPPED_FOLDERS = re.compile(
-    r"(^|/)(\.cache|\.git|__pycache__|\.triton|\w*conda\w*/pkgs|mini\w+/pkgs)$|^/(proc|sys|dev|usr/lib/debug)$"
-)
-_OWNED_BINARY = re.compile(rb"^([^,\n]*\.(?:so|cubin|fatbin)[^,/\n]*),", re.MULTILINE)
+_UNREAD = {
+    "a": "static archives",
+    "ptx": "PTX files",
+    "whl": "wheels that are not installed",
+    **dict.fromkeys(("bz2", "gz", "xz", "zst"), "compressed binaries"),
+}
+_OWNED_BINARY = re.compile(rb"^([^,\n]*\.(?:so|cubin|fatbin|pth)[^,/\n]*),", re.MULTILINE)
 
 
 class Kind(Enum):
@@ -43,11 +45,17 @@ class LinkLoopError(Exception):
 
 def may_be_binary(name: str, folder: str = "") -> bool:
     stem, _, suffix = name.rpartition(".")
-    return (
-        not stem
-        or not _NEVER_LOADED.fullmatch(suffix)
-        or (suffix == "o" and bool(reader_paths("object_files").search(f"{folder}/{name}")))
-    )
+    if stem and suffix in _NEVER_LOADED:
+        return suffix == "o" and bool(reader_paths("object_files").search(f"{folder}/{name}"))
+    # macOS keeps a file's attributes under that name.
+    return not name.startswith("._")
+
+
+def unread_kind(name: str) -> str | None:
+    """What a file is, if it may hold device code and kiln does not read it."""
+    stem, _, suffix = name.rpartition(".")
+    kind = _UNREAD.get(suffix)
+    return None if kind == _UNREAD["gz"] and not (LIBRARY_NAME.fullmatch(stem) or stem.endswith(".ptx")) else kind
 
 
 def is_within(path: str | None, folder: str) -> bool:
@@ -55,7 +63,7 @@ def is_within(path: str | None, folder: str) -> bool:
 
 
 def owned_binaries(record: bytes) -> list[bytes]:
-    """The libraries that a distribution's RECORD lists."""
+    """The libraries and .pth files that a distribution's RECORD lists."""
     return _OWNED_BINARY.findall(record)
 
 
@@ -78,6 +86,11 @@ class Tree(ABC):
     @abstractmethod
     def binary(self, path: str) -> Binary | None:
         """The facts of the file at a resolved path, or None when it is no binary."""
+
+    def symbols(self, path: str) -> Symbols | None:
+        """Those of the library at a resolved path. Raises CorruptBinaryError."""
+        binary = self.binary(path)
+        return binary.symbols if binary else None
 
     @abstractmethod
     def read_small_file(self, path: str) -> bytes:
@@ -124,63 +137,6 @@ class Tree(ABC):
         except OSError:
             return []
 
-    def binaries(self, top: str, metadata_folders: list[str]) -> Iterator[tuple[str, Binary]]:
-        """Each binary below `top` once, and each that cannot be read. Collects the dist-info folders met."""
-        seen: set[str] = set()
-        folders, links = [(top, top)], list[tuple[str, str]]()
-        while folders or links:
-            # Links wait, so that a file is reported under its own name where it has one here.
-            if not folders:
-                yield from self._follow(*links.pop(), top, seen, folders)
-                continue
-            shown, real = folders.pop()
-            if real in seen:
-                continue
-            seen.add(real)
-            self.scanner.budget.spend(_PATH_BYTES + len(real))
-            try:
-                entries = self.entries(real)
-            except OSError as error:
-                yield shown, Binary(problem=f"the folder cannot be listed: {error.strerror}")
-                continue
-            for name, kind in entries:
-                if kind is Kind.FILE and not may_be_binary(name, real):
-                    continue
-                child = posixpath.join(shown, name), posixpath.join(real, name)
-                if name.endswith((".dist-info", ".egg-info")):
-                    self.scanner.budget.spend(4 * _PATH_BYTES + len(child[0]))
-                    metadata_folders.append(child[0])
-                elif kind is Kind.LINK:
-                    self.scanner.budget.spend(2 * (_PATH_BYTES + len(child[0])))
-                    links.append(child)
-                elif kind is Kind.FOLDER:
-                    if not _SKIPPED_FOLDERS.search(child[0]):
-                        folders.append(child)
-                elif child[1] not in seen and (binary := self.binary(child[1])):
-                    seen.add(child[1])
-                    yield child[0], binary
-
-    def _follow(
-        self, shown: str, link: str, top: str, seen: set[str], folders: list[tuple[str, str]]
-    ) -> Iterator[tuple[str, Binary]]:
-        name = posixpath.basename(shown)
-        try:
-            real = self.resolve(link)
-        except LinkLoopError:
-            yield shown, Binary(problem="it is a symlink loop")
-            return
-        if real is None:
-            # A dangling libfoo.so is a leftover for compilers. A dangling extension is a broken install.
-            if LIBRARY_NAME.fullmatch(name) and not name.startswith("lib"):
-                yield shown, Binary(problem="it is a link to a file that is not there")
-        elif self.kind(real) is Kind.FOLDER:
-            leads_above = is_within(top, real)
-            if not leads_above and not _SKIPPED_FOLDERS.search(real):
-                folders.append((shown, real))
-        elif real not in seen and may_be_binary(name) and (binary := self.binary(real)):
-            seen.add(real)
-            yield shown, binary
-
 
 class DiskTree(Tree):
     def __init__(self, scanner: Scanner, root: Path = Path("/")) -> None:
@@ -188,6 +144,7 @@ class DiskTree(Tree):
         self._root = str(root).rstrip("/")
         self._binaries: dict[str, Binary | None] = {}
         self._kinds: dict[str, Kind | None] = {}
+        self._symbols: dict[str, Symbols] = {}
 
     def kind(self, path: str) -> Kind | None:
         if path not in self._kinds:
@@ -209,14 +166,29 @@ class DiskTree(Tree):
     def binary(self, path: str) -> Binary | None:
         if path not in self._binaries:
             try:
-                with Path(self._root + path).open("rb", buffering=0) as file:
-                    binary = self.scanner.scan(path, Blob.of_descriptor(file.fileno()))
+                with self._opened(path) as blob:
+                    binary = self.scanner.scan(path, blob)
             except OSError as error:
                 binary = Binary(problem=f"it cannot be opened: {error.strerror}")
             if binary is None:
                 return None
             self._binaries[path] = binary
         return self._binaries[path]
+
+    def symbols(self, path: str) -> Symbols:
+        if path not in self._symbols:
+            with self._opened(path) as blob:
+                self._symbols[path] = Symbols.read(Elf(blob), with_needed=True)
+            self.scanner.budget.spend(self._symbols[path].size)
+        return self._symbols[path]
+
+    @contextmanager
+    def _opened(self, path: str) -> Iterator[Blob]:
+        descriptor = os.open(self._root + path, os.O_RDONLY)
+        try:
+            yield Blob.of_descriptor(descriptor)
+        finally:
+            os.close(descriptor)
 
     def read_small_file(self, path: str) -> bytes:
         try:

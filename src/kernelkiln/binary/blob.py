@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import os
 from collections.abc import Callable, Iterator
@@ -70,6 +71,15 @@ class BlobReader(io.RawIOBase):
 
     def readable(self) -> bool:
         return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        if (position := offset + (0, self._offset, self._blob.size)[whence]) < 0:
+            raise OSError(errno.EINVAL, "a place before the start")
+        self._offset = position
+        return position
 
     def readinto(self, buffer: Any) -> int:
         data = self._blob.peek(self._offset, len(buffer))

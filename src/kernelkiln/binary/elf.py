@@ -64,6 +64,10 @@ class Linkage:
     versions_defined: frozenset[str] = frozenset()
 
 
+def cpu_of(machine: int) -> str:
+    return {62: "x86_64", 183: "aarch64"}.get(machine, f"CPU type {machine}")
+
+
 def machine_of(head: bytes) -> int | None:
     """Return the machine in the header of a little-endian ELF file, as all device code is."""
     return int.from_bytes(head[18:20], "little") if head.startswith(MAGIC) else None

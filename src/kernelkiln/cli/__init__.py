@@ -35,6 +35,7 @@ COMMANDS = {
     "doctor": "say why it crashed, from a log or a bug report",
     "gate": "check an environment against promise.json, as a Dockerfile's audit stage does",
     "plan-check": "check a configured component against promise.json, as a Dockerfile does before it compiles",
+    "refresh": "read what each vLLM compiles and pins from its source archive, into kiln's tables",
     "schema": "print the matrix's JSON Schema",
 }
 

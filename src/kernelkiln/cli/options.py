@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from kernelkiln.hardware import Accelerator
@@ -37,14 +38,35 @@ def devices_for(option: str) -> Callable[[str], list[Accelerator]]:
     """Return the parser of --arch or --soc, which take lists."""
 
     def parse(text: str) -> list[Accelerator]:
-        from kernelkiln.platforms import PLATFORMS, parse_device
-
-        # A SoC's name may have a space in it.
-        words = re.split(r"[,;]+" if option == "--soc" else r"[\s,;]+", text.strip())
-        try:
-            return [parse_device(word, option) for word in words]
-        except ValueError as error:
-            examples = " or ".join(each.example_device for each in PLATFORMS.values() if each.device_option == option)
-            raise argparse.ArgumentTypeError(f"{error}; write one such as {examples}") from None
+        return [device for item in re.split(r"[,;]+", text.strip()) for device in _devices_in(item.strip(), option)]
 
     return parse
+
+
+def _devices_in(text: str, option: str) -> list[Accelerator]:
+    """Spaces may part several devices, or the words of one product's name."""
+    from kernelkiln.platforms import PLATFORMS, parse_device, platform_of
+
+    words = text.split() or [text]
+    with suppress(ValueError):
+        return [parse_device(word, option) for word in words]
+    try:
+        return [parse_device(text, option)]
+    except ValueError as error:
+        problem = str(error)
+    from kernelkiln.platforms.products import find_products
+
+    def named(name: str) -> list[Accelerator]:
+        devices = dict.fromkeys(product.device for product in find_products(name))
+        return [device for device in devices if platform_of(device).device_option == option]
+
+    if all(len(named(word)) == 1 for word in words):
+        return [named(word)[0] for word in words]
+    if len(devices := named(text)) == 1:
+        return devices
+    if devices:
+        raise argparse.ArgumentTypeError(
+            f"{text[:40]!r} could be {' or '.join(map(str, devices))}; write the one that you mean"
+        )
+    examples = " or ".join(each.example_device for each in PLATFORMS.values() if each.device_option == option)
+    raise argparse.ArgumentTypeError(f"{problem}, or a product that kiln knows; write one such as {examples}")

@@ -15,7 +15,7 @@ from kernelkiln.audit.waivers import apply_waivers
 from kernelkiln.build_scripts.compiling.gencode import split_gencodes
 from kernelkiln.build_scripts.compiling.units import is_skipped, target_of
 from kernelkiln.components.costs import Cost
-from kernelkiln.components.kernels import Sentinel, kernel_names_are_known, sentinels
+from kernelkiln.components.kernels import Sentinel, kernel_names_are_known, offered_features
 from kernelkiln.errors import InputError, Severity
 from kernelkiln.hardware.arch import Arch, Code, format_arches, support
 from kernelkiln.records.findings import MISSING_ARCH, NO_DEVICE_CODE, UNUSED_WAIVER, Finding
@@ -150,15 +150,18 @@ def _lost_general_kernels(
 
 
 def _lost_features(component: PromisedComponent, units: Sequence[PlannedUnit], device: Arch) -> Iterator[Finding]:
-    for sentinel in sentinels():
-        if sentinel.package == component.package and sentinel.unit and sentinel.applies(component.version, device):
+    for feature, kernels in offered_features(component.package, component.version, device).items():
+        for sentinel in filter(lambda sentinel: sentinel.unit, kernels):
             holders = [unit for unit in units if _holds(unit, sentinel)]
             if any(unit.runs_on(device) for unit in holders):
                 continue
-            why = f"its kernel would be compiled for {_for(holders)}" if holders else "its kernel would not be compiled"
+            why = f"would be compiled for {_for(holders)}" if holders else "would not be compiled"
             is_sure = holders or kernel_names_are_known(component.package, component.version)
-            message = f"{sentinel.feature} would be lost on {device}: {why}"
-            yield _finding("error" if is_sure else "warning", component, device, message, sentinel.feature)
+            message = f"{feature} would be lost on {device}: its {sentinel.role} {why}"
+            yield _finding(
+                "error" if is_sure and not sentinel.optional else "warning", component, device, message, feature
+            )
+            break
 
 
 def _holds(unit: PlannedUnit, sentinel: Sentinel) -> bool:

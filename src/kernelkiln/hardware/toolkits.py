@@ -10,6 +10,9 @@ from packaging.version import Version
 from kernelkiln.hardware.arch import Arch
 from kernelkiln.tables import load_table
 
+# conda-forge's toolkit packages begin here.
+OLDEST_CUDA = Version("12.0")
+
 _TABLE = "hardware/cuda.toml"
 
 

@@ -36,8 +36,8 @@ def download(url: str, sha256: str, path: Path, network: NetworkSettings) -> boo
     return True
 
 
-def cached_sdist(url: str, sha256: str, network: NetworkSettings) -> Path:
-    """Return a source archive from kiln's cache, and download it first if it is not there."""
+def cached_download(url: str, sha256: str, network: NetworkSettings) -> Path:
+    """Return a published file from kiln's cache, and download it first if it is not there."""
     archive = cache_folder() / "sources" / sha256 / file_name(url)
     download(url, sha256, archive, network)
     return archive

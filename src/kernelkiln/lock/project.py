@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import posixpath
+import re
 import tarfile
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,6 +27,8 @@ MAX_BUILD_FILE_BYTES = 1 << 20
 
 _BUILD_FILES = ("pyproject.toml", "PKG-INFO", "CMakeLists.txt", "*/CMakeLists.txt", "*.cmake")
 _NOT_SOURCE = (".git", "__pycache__")
+_COMMENT = re.compile(r"(^|\s)#.*")
+_INCLUDE = re.compile(r"(?:-r\s*|--requirement[\s=]+)(.+)")
 
 Files = dict[str, bytes]
 
@@ -38,8 +42,8 @@ class Project:
     externals: cmake.Externals
 
 
-def is_build_file(path: str) -> bool:
-    return any(fnmatchcase(path, glob) for glob in _BUILD_FILES)
+def is_build_file(path: str, extra: Sequence[str] = ()) -> bool:
+    return any(fnmatchcase(path, glob) for glob in (*_BUILD_FILES, *extra))
 
 
 def patches_to_build_files(component: Component) -> list[Patch]:
@@ -64,7 +68,7 @@ def files_in_folder(folder: Path, extra: Sequence[str] = ()) -> Files:
     return {
         name: path.read_bytes()
         for name, path in paths.items()
-        if (is_build_file(name) or name in extra) and path.is_file() and path.stat().st_size <= MAX_BUILD_FILE_BYTES
+        if is_build_file(name, extra) and path.is_file() and path.stat().st_size <= MAX_BUILD_FILE_BYTES
     }
 
 
@@ -76,13 +80,20 @@ def files_in_archive(archive: Path, extra: Sequence[str] = ()) -> Files:
                 parts = PurePosixPath(member.name).parts[1:]
                 is_wanted = member.isfile() and ".." not in parts and member.size <= MAX_BUILD_FILE_BYTES
                 name = "/".join(parts)
-                if is_wanted and (is_build_file(name) or name in extra) and (file := members.extractfile(member)):
+                if is_wanted and is_build_file(name, extra) and (file := members.extractfile(member)):
                     files[name] = file.read()
     except (tarfile.TarError, EOFError) as error:
         raise InputError(
             f"{archive.name} is not a tar archive: {error}", "give its source as `git` or `path`"
         ) from None
     return files
+
+
+def write_files(folder: Path, files: Files) -> None:
+    folder.mkdir()
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
 
 
 def read_project(component: Component, files: Files) -> Project:
@@ -103,15 +114,27 @@ def read_project(component: Component, files: Files) -> Project:
     return Project(build_requires, requires, cmake.ROOT in texts, externals)
 
 
+def listed_requirements(texts: Mapping[str, str], name: str, _above: tuple[str, ...] = ()) -> list[str]:
+    """The lines of a requirements file and of those that it includes, without pip's other options."""
+    found = []
+    for line in texts[name].replace("\\\n", "").splitlines():
+        line = _COMMENT.sub("", line).strip()
+        if included := _INCLUDE.fullmatch(line):
+            path = posixpath.normpath(posixpath.join(posixpath.dirname(name), included[1]))
+            if path not in texts or path in (name, *_above):
+                raise InvalidRequirement(f"{name} includes {path}, which is not there or includes it in turn")
+            found += listed_requirements(texts, path, (name, *_above))
+        elif line and not line.startswith("-"):
+            found.append(line)
+    return found
+
+
 def _patched(files: Files, patches: Sequence[Patch]) -> Files:
     if not patches:
         return files
     with tempfile.TemporaryDirectory(prefix="kiln-lock-") as temporary:
         tree, file = Path(temporary, "tree"), Path(temporary, "patch")
-        tree.mkdir()
-        for name, data in files.items():
-            (tree / name).parent.mkdir(parents=True, exist_ok=True)
-            (tree / name).write_bytes(data)
+        write_files(tree, files)
         for patch in patches:
             file.write_bytes(patch.content)
             if reason := failure(tree, file, [f"--include={glob}" for glob in _BUILD_FILES]):

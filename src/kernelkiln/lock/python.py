@@ -85,9 +85,9 @@ class PythonResolver:
         entries = self._compile(request, ["--no-deps", "--refresh"], settings, (), env)
         return {entry["name"]: _published(entry) for entry in entries}
 
-    def newest(self, name: str, python: str) -> str:
+    def newest(self, name: str, python: str, specifiers: str = "") -> str:
         """Its newest version that is no pre-release."""
-        request = Request(manager="python", requirements=(name,), python=python)
+        request = Request(manager="python", requirements=(name + specifiers,), python=python)
         settings = f'[[dependency-metadata]]\nname = "{name}"\n'
         return str(self._compile(request, ["--no-deps", "--refresh"], settings, ())[0]["version"])
 

@@ -13,7 +13,7 @@ from packaging.version import Version
 from kernelkiln.build_scripts.fetch_git import Fetcher, FetchError
 from kernelkiln.errors import HostError, InputError, Problem
 from kernelkiln.host import git
-from kernelkiln.host.download import cached_sdist, sha256_at
+from kernelkiln.host.download import cached_download, sha256_at
 from kernelkiln.host.network import NetworkSettings
 from kernelkiln.lock import project
 from kernelkiln.lock.cmake import git_pin
@@ -74,7 +74,7 @@ class SourceResolver:
                 pin, files = wanted.model_copy(update={"unresolved": self._command("its repository answers")}), {}
         elif published and published.sdist:
             sdist_sha256, url = published.sdist
-            archive = cached_sdist(url, sdist_sha256, self.network)
+            archive = cached_download(url, sdist_sha256, self.network)
             files = project.files_in_archive(archive, extra)
         else:
             remedy = "check the version, give its source as `git` or `path`, or set `prebuilt: true`"

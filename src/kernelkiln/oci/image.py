@@ -42,6 +42,9 @@ class Image:
 
     layers: list[Layer]
     env: dict[str, str]
+    # As Docker names CPUs. The others are those in the same index.
+    architecture: str | None = None
+    other_architectures: tuple[str, ...] = ()
 
 
 def registry_image(name: str, cpu: str | None) -> Image:
@@ -105,7 +108,7 @@ def local_image(name: str) -> Iterator[Image]:
             raise HostError("`docker export` failed", "check `docker info`, and the engine's disk", name)
 
     try:
-        yield Image([Layer(export, None)], _variables(record.get("Config")))
+        yield Image([Layer(export, None)], _variables(record.get("Config")), record.get("Architecture"))
     finally:
         docker("rm", "--force", "--volumes", container)
 
@@ -121,15 +124,18 @@ def _expecting_an_image(place: str) -> Iterator[None]:
 
 
 def _from_manifest(document: Any, manifest: Callable[[str], Any], blob: Opener, cpu: str | None, place: str) -> Image:
+    listed = set()
     for _ in range(_MAX_INDEX_DEPTH):
         if "manifests" in document:
+            platforms = (entry.get("platform", {}) for entry in document["manifests"])
+            listed |= {str(each["architecture"]) for each in platforms if each.get("os") == "linux"}
             document = manifest(_checked(_choose(document["manifests"], cpu, place)["digest"]))
     config = _json(blob, _checked(document["config"]["digest"]))
     layers = [
         Layer(partial(blob, _checked(layer["digest"])), layer["digest"], int(layer.get("size", 0)))
         for layer in document["layers"]
     ]
-    return Image(layers, _variables(config.get("config")))
+    return _described(layers, config, listed)
 
 
 def _choose(entries: list[Any], cpu: str | None, place: str) -> Any:
@@ -151,7 +157,12 @@ def _from_docker_save(images: Any, open_file: Opener, place: str) -> Image:
     for name in images[0]["Layers"]:
         digest = name.removeprefix("blobs/").replace("/", ":")
         layers.append(Layer(partial(open_file, name), digest if DIGEST.fullmatch(digest) else None))
-    return Image(layers, _variables(_json(open_file, images[0]["Config"]).get("config")))
+    return _described(layers, _json(open_file, images[0]["Config"]), set())
+
+
+def _described(layers: list[Layer], config: Any, listed: set[str]) -> Image:
+    architecture = str(config.get("architecture", ""))[:40] or None
+    return Image(layers, _variables(config.get("config")), architecture, tuple(sorted(listed - {architecture})))
 
 
 def _checked(digest: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import io
+import re
 import tarfile
 import zlib
 from collections.abc import Iterator
@@ -13,6 +14,10 @@ MAX_RATIO = 100
 RATIO_FREE_BYTES = 256 << 20
 MAX_TAR_ENTRIES = 5_000_000
 
+MAX_LOGIN_LOG_BYTES = 16 << 30
+
+# They have a row for every user id up to the highest, so `useradd --uid 1000000` makes 292 MB of zeros.
+_LOGIN_LOG = re.compile(r"(\./|/)?var/log/(lastlog|faillog|tallylog)")
 _CHUNK_BYTES = 1 << 20
 _MAX_READ_BYTES = 4 << 20
 _GZIP_MAGIC, _ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
@@ -58,6 +63,8 @@ class Unpacked:
         self._buffered = io.BufferedReader(self._packed, _CHUNK_BYTES)
         self._position = 0
         self.last_read = b""
+        # What does not count towards the ratio.
+        self.free_bytes = 0
         head = self._buffered.peek(4)
         self._errors: tuple[type[Exception], ...] = (EOFError, zlib.error)
         self._stream: Readable = self._buffered
@@ -81,7 +88,7 @@ class Unpacked:
         except self._errors as error:
             raise CorruptArchiveError(f"it cannot be unpacked: {error}") from error
         self._position += len(self.last_read)
-        if self._position > max(RATIO_FREE_BYTES, self._packed.size * MAX_RATIO):
+        if self._position - self.free_bytes > max(RATIO_FREE_BYTES, self._packed.size * MAX_RATIO):
             raise CorruptArchiveError(f"it is a compression bomb: it unpacks to over {MAX_RATIO} times its size")
         return self.last_read
 
@@ -122,7 +129,11 @@ def tar_entries(stream: Unpacked) -> Iterator[tuple[tarfile.TarInfo, Iterator[by
                     break
                 # tarfile would keep them all.
                 archive.members.clear()  # type: ignore[attr-defined]
-                yield member, _content(archive, member)
+                if _LOGIN_LOG.fullmatch(member.name):
+                    stream.free_bytes = min(stream.free_bytes + member.size, MAX_LOGIN_LOG_BYTES)
+                    yield member, iter(())
+                else:
+                    yield member, _content(archive, member)
             else:
                 raise CorruptArchiveError(f"it has more than the limit of {MAX_TAR_ENTRIES:,} entries")
     except (tarfile.TarError, RecursionError, ValueError) as error:

@@ -25,6 +25,11 @@ UNDECLARED_DEVICE_CODE = "undeclared-device-code"
 ASCEND_MISMATCH = "ascend-mismatch"
 CANN_MISSING = "cann-missing"
 FOREIGN_PACKAGE = "foreign-package"
+UNDEFINED_SYMBOL = "undefined-symbol"
+DUPLICATE_LIBRARY = "duplicate-library"
+CONNECTOR_FAILED = "connector-failed"
+MODEL_UNSUPPORTED = "model-unsupported"
+MODEL_UNKNOWN = "model-unknown"
 
 # The rest say that nothing was proved, which no reason can make up for.
 WAIVABLE = (
@@ -37,6 +42,9 @@ WAIVABLE = (
     JIT_TOOLCHAIN_MISSING,
     ASCEND_MISMATCH,
     PTX_ONLY,
+    UNDEFINED_SYMBOL,
+    DUPLICATE_LIBRARY,
+    CONNECTOR_FAILED,
 )
 
 

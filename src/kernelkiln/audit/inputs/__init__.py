@@ -14,7 +14,7 @@ from typing import Literal
 from kernelkiln.audit.scan import Budget, Scanner, is_binary
 from kernelkiln.audit.tree import DiskTree, Tree
 from kernelkiln.errors import HostError, InputError
-from kernelkiln.hardware import Accelerator
+from kernelkiln.hardware import DOCKER_NAMES, Accelerator
 
 SubjectKind = Literal["library", "wheel", "folder", "image"]
 
@@ -46,22 +46,30 @@ class Subject:
     top: str = "/"
     # The variables that a process in it would start with.
     env: Mapping[str, str] = field(default_factory=dict)
+    # Of an image: the one that was read, and the others in its index.
+    platform: str | None = None
+    other_platforms: Sequence[str] = ()
 
 
 def open_subject(
     name: str, devices: Sequence[Accelerator], budget: Budget, cpu: str | None = None, *, has_host: bool = False
 ) -> Subject:
     """`has_host` says that a lone file will be linked against something."""
-    scanner, file_scanner = Scanner(devices, budget), Scanner(devices, budget, reads_symbols=has_host)
+    # What is on disk is opened again for its symbols, if they are wanted. An archive can be read only once.
+    scanners = {
+        "disk": Scanner(devices, budget),
+        "wheel": Scanner(devices, budget, reads_symbols=has_host, is_guest=has_host),
+        "image": Scanner(devices, budget, reads_symbols=True, is_guest=has_host),
+    }
     prefix = next((prefix for prefix in PREFIXES if name.startswith(prefix)), "")
     rest = name.removeprefix(prefix)
     if not rest:
         raise InputError("there is nothing to audit", _WHAT_IT_READS)
     source = PREFIXES.get(prefix) or _guess(name)
     if source in ("image", "registry"):
-        return _open_image(name, source, rest, scanner, cpu)
+        return _open_image(name, source, rest, scanners["image"], cpu)
     try:
-        return _open_path(name, Path(rest).expanduser(), scanner, file_scanner, cpu, as_archive=source == "archive")
+        return _open_path(name, Path(rest).expanduser(), scanners, cpu, as_archive=source == "archive")
     except FileNotFoundError:
         raise InputError("there is no such file or folder", "check the path", rest) from None
     except OSError as error:
@@ -89,32 +97,30 @@ def _guess(name: str) -> str:
     )
 
 
-def _open_path(
-    name: str, path: Path, scanner: Scanner, file_scanner: Scanner, cpu: str | None, *, as_archive: bool
-) -> Subject:
+def _open_path(name: str, path: Path, scanners: Mapping[str, Scanner], cpu: str | None, *, as_archive: bool) -> Subject:
     path.stat()
     if not path.is_dir() and not path.is_file():
         raise InputError("this is not a file or a folder", _WHAT_IT_READS, name)
     if as_archive or (path / "oci-layout").is_file():
-        return _open_image(name, "archive", str(path), scanner, cpu)
+        return _open_image(name, "archive", str(path), scanners["image"], cpu)
     real = path.resolve()
     if real.is_dir():
         # An unpacked image has its own libraries, and its absolute links are its own too.
         if real != Path("/") and (real / "usr/lib").is_dir() and (real / "etc").is_dir():
-            return Subject(name, "image", DiskTree(scanner, real))
-        return Subject(name, "folder", DiskTree(scanner), str(real), os.environ)
+            return Subject(name, "image", DiskTree(scanners["disk"], real))
+        return Subject(name, "folder", DiskTree(scanners["disk"]), str(real), os.environ)
     with real.open("rb") as file:
         head = file.read(512)
     if is_binary(head):
-        return Subject(name, "library", DiskTree(file_scanner), str(real), os.environ)
+        return Subject(name, "library", DiskTree(scanners["disk"]), str(real), os.environ)
     if head.startswith(b"PK"):
         from kernelkiln.audit.inputs.wheel import read_wheel
 
-        return Subject(name, "wheel", read_wheel(path, file_scanner))
+        return Subject(name, "wheel", read_wheel(path, scanners["wheel"]))
     from kernelkiln.oci.streams import is_compressed
 
     if is_compressed(head) or head[257:262] == b"ustar":
-        return _open_image(name, "archive", str(path), scanner, cpu)
+        return _open_image(name, "archive", str(path), scanners["image"], cpu)
     raise InputError(
         "this is not a kind of file that kiln reads" if head else "the file is empty", _WHAT_IT_READS, name
     )
@@ -132,4 +138,8 @@ def _open_image(name: str, source: str, where: str, scanner: Scanner, cpu: str |
     else:
         opening = nullcontext(registry_image(where, cpu))
     with opening as image:
-        return Subject(name, "image", read_image(image, scanner, name), env=image.env)
+        if cpu and image.architecture not in (None, DOCKER_NAMES[cpu]):
+            raise InputError(f"it is an image for {image.architecture}, not {cpu}", "name that CPU's image", name)
+        platform = image.architecture and f"linux/{image.architecture}"
+        others = [f"linux/{each}" for each in image.other_architectures]
+        return Subject(name, "image", read_image(image, scanner, name), "/", image.env, platform, others)

@@ -9,8 +9,8 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from kernelkiln.audit.scan import LIBRARY_NAME, Binary, Scanner, is_binary, reader_paths
-from kernelkiln.audit.tree import MAX_NOTE_BYTES, Kind, LinkLoopError, Tree, may_be_binary, owned_binaries
+from kernelkiln.audit.scan import LIBRARY_NAME, Binary, Scanner, is_binary, is_zipped_egg, reader_paths
+from kernelkiln.audit.tree import MAX_NOTE_BYTES, Kind, LinkLoopError, Tree, may_be_binary, owned_binaries, unread_kind
 from kernelkiln.binary.blob import Blob
 from kernelkiln.errors import HostError, InputError
 
@@ -20,7 +20,9 @@ MAX_PATH_DEPTH = 128
 
 _NODE_BYTES = 300
 _SMALL_FILE_BYTES = 2 << 20
-_NOTES = re.compile(r"(\.dist-info/RECORD|/pyvenv\.cfg|^/etc/ld\.so\.cache|/Python\.h)$")
+_NOTES = re.compile(
+    r"(\.dist-info/RECORD|/pyvenv\.cfg|^/etc/ld\.so\.cache|/Python\.h|-packages/[^/]+(\.pth|\.egg-link|_finder\.py))$"
+)
 
 
 @dataclass(slots=True)
@@ -59,18 +61,20 @@ class MemoryTree(Tree):
 
     @staticmethod
     def wants(path: str) -> bool:
-        return _may_be_binary(path) or (_NOTES.search(path) or reader_paths("small_files").search(path)) is not None
+        return bool(_may_be_binary(path) or _is_note(path) or unread_kind(posixpath.basename(path)))
 
     def examine(self, path: str, size: int, chunks: Iterator[bytes]) -> File:
         """Reduce a file to what the audit needs of it. Safe to call from several threads."""
+        if not (_may_be_binary(path) or _is_note(path)):
+            return File()
         head = next(chunks, b"")
-        if is_binary(head) and _may_be_binary(path):
+        if (is_binary(head) or is_zipped_egg(path, head)) and _may_be_binary(path):
             if size > MAX_FILE_BYTES:
                 return File(Binary(problem=f"it is over the limit of {MAX_FILE_BYTES >> 30} GiB for one file"))
             if size > _SMALL_FILE_BYTES:
                 return File(self._spool_and_scan(path, head, chunks))
             return File(self._scan(path, Blob.of_bytes(head + b"".join(chunks))))
-        if (_NOTES.search(path) or reader_paths("small_files").search(path)) and size <= MAX_NOTE_BYTES:
+        if _is_note(path) and size <= MAX_NOTE_BYTES:
             note = head + b"".join(chunks)
             if path.endswith("RECORD"):
                 note = b"".join(name + b",\n" for name in owned_binaries(note))
@@ -196,6 +200,10 @@ class MemoryTree(Tree):
 
     def read_small_file(self, path: str) -> bytes:
         return self._file(path).note
+
+
+def _is_note(path: str) -> bool:
+    return bool(_NOTES.search(path) or reader_paths("small_files").search(path))
 
 
 def _may_be_binary(path: str) -> bool:

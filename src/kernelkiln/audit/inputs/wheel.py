@@ -14,8 +14,10 @@ from pathlib import Path
 from isal import isal_zlib
 
 from kernelkiln.audit.inputs.memory import File, MemoryTree
-from kernelkiln.audit.scan import Budget, Scanner
-from kernelkiln.binary.blob import CHUNK_BYTES, Blob, CorruptBinaryError
+from kernelkiln.audit.scan import Binary, Budget, Scanner
+from kernelkiln.audit.walk import Walk
+from kernelkiln.binary.blob import CHUNK_BYTES, Blob, BlobReader, CorruptBinaryError
+from kernelkiln.errors import InputError
 from kernelkiln.oci.streams import MAX_RATIO, RATIO_FREE_BYTES
 
 MAX_DIRECTORY_BYTES = 16 << 20
@@ -29,8 +31,8 @@ _INSTALLED_AT_TOP = re.compile(r"^/[^/]+\.data/(platlib|purelib)(?=/)")
 class _CappedReader(io.BufferedReader):
     """zipfile reads the whole directory at once, and makes an object of each entry."""
 
-    def __init__(self, path: Path, budget: Budget) -> None:
-        super().__init__(io.FileIO(path))
+    def __init__(self, blob: Blob, budget: Budget) -> None:
+        super().__init__(BlobReader(blob))
         self._budget = budget
 
     def read(self, size: int | None = -1, /) -> bytes:
@@ -42,12 +44,25 @@ class _CappedReader(io.BufferedReader):
 
 
 def read_wheel(path: Path, scanner: Scanner) -> MemoryTree:
-    tree = MemoryTree(scanner, str(path))
-    with _CappedReader(path, scanner.budget) as file:
-        blob = Blob.of_descriptor(file.fileno())
+    with path.open("rb") as file:
+        return _read_zip(Blob.of_descriptor(file.fileno()), scanner, str(path))
+
+
+def binaries_in_zip(blob: Blob, scanner: Scanner, place: str) -> tuple[tuple[str, Binary], ...]:
+    try:
+        walk = Walk(_read_zip(blob, scanner, place))
+    except InputError as error:
+        raise CorruptBinaryError(error.message) from None
+    walk.add("/")
+    return tuple(walk.found.items())
+
+
+def _read_zip(blob: Blob, scanner: Scanner, place: str) -> MemoryTree:
+    tree = MemoryTree(scanner, place)
+    with _CappedReader(blob, scanner.budget) as file:
         try:
             members = [member for member in zipfile.ZipFile(file).infolist() if not member.is_dir()]
-        except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError, IndexError) as error:
+        except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError, IndexError, CorruptBinaryError) as error:
             raise tree.refuse(f"this is not a whole zip file: {error}") from None
         _refuse_bombs(members, blob.size, tree)
         wanted = {name: member for member in members if tree.wants(name := _installed_path(member, tree))}

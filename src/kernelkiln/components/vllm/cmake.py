@@ -8,8 +8,16 @@ from functools import cache
 
 from packaging.version import Version
 
-from kernelkiln.hardware.arch import Arch, Code
-from kernelkiln.tables import load_table, nearest_row
+from kernelkiln.components.kernels import offered_features
+from kernelkiln.hardware.arch import Arch, Code, support
+from kernelkiln.tables import Snapshot, snapshot
+
+# A unit that stands for each group of kernels. `fp8` joins the CUTLASS 3.x scaled_mm groups.
+GROUPS = {
+    "general": r"/layernorm_kernels\.cu",
+    "marlin": r"marlin/(sm80_)?kernel_\*(_float16)?\.cu",
+    "fp8": r"/scaled_mm_sm\d+_fp8\.cu",
+}
 
 _FIRST_WITH_CUTLASS_3_FP8 = 90
 _FIRST_WITH_MARLIN = 80
@@ -34,33 +42,42 @@ class CompilePlan:
         return groups
 
 
+def facts_of(vllm: str) -> Snapshot:
+    """Its `python` and `torch`, and the code of each group and sentinel."""
+    return snapshot("components/vllm/cmake.toml", vllm)
+
+
 @cache
 def compile_plan(vllm: str, cuda: Version, arches: tuple[Arch, ...]) -> CompilePlan:
     """The plan for `arches`, which kiln always hands to vLLM as plain numbers."""
-    row, exact = nearest_row(vllm, load_table("components/vllm/cmake.toml")["versions"])
-    general = _match(_for_toolkit(row["supported"], cuda), (arch.device for arch in arches))
-    kept = [code.arch for code in general]
-    marlin, fp8 = (_match(_for_toolkit(row[group], cuda), kept) for group in ("marlin", "fp8"))
-    return CompilePlan(row["version"], exact, general, marlin, fp8)
+    facts = facts_of(vllm)
+    return CompilePlan(facts.version, facts.exact, *(_codes(facts, group, cuda, arches) for group in GROUPS))
 
 
-def _for_toolkit(lists: Mapping[str, str], cuda: Version) -> list[str]:
-    return lists[max((first for first in lists if Version(first) <= cuda), key=Version)].split()
+def lost_features(vllm: str, cuda: Version, arches: Iterable[Arch], device: Arch) -> list[str]:
+    """Those that another toolkit would compile for the GPU, and this one does not."""
+    facts = facts_of(vllm)
+    return [
+        feature
+        for feature, kernels in offered_features("vllm", vllm, device).items()
+        if any(
+            each.id and not each.optional and not support(_codes(facts, each.id, cuda, arches), device)
+            for each in kernels
+        )
+    ]
 
 
-def _match(entries: list[str], requested: Iterable[Arch]) -> frozenset[Code]:
-    """What CMake's cuda_archs_loose_intersection picks from `entries`."""
-    has_ptx = {Arch.parse(entry.removesuffix("+PTX")): entry.endswith("+PTX") for entry in entries}
-    codes = set()
-    for wanted in requested:
-        suffixed = [arch for arch in has_ptx if arch.suffix and arch.number == wanted.number]
-        plain = [
-            arch
-            for arch in has_ptx
-            if not arch.suffix and arch <= wanted and (has_ptx[arch] or arch.major == wanted.major)
-        ]
-        if chosen := max(suffixed or plain, default=None):
-            codes.add(Code(chosen))
-            if has_ptx[chosen]:
-                codes.add(Code(chosen, is_ptx=True))
-    return frozenset(codes)
+def spell_codes(codes: Mapping[Arch, Iterable[Code]]) -> str:
+    """As in `86:80,+80 90:90a`, where a plus marks PTX."""
+    return " ".join(
+        f"{arch.number}:" + ",".join(f"{'+' * code.is_ptx}{code.arch.number}{code.arch.suffix}" for code in sorted(own))
+        for arch, own in codes.items()
+    )
+
+
+def _codes(facts: Snapshot, key: str, cuda: Version, arches: Iterable[Arch]) -> frozenset[Code]:
+    by_toolkit = facts.values.get(key, {})
+    toolkit = max((first for first in by_toolkit if Version(first) <= cuda), key=Version, default=None)
+    by_arch = dict(word.split(":") for word in by_toolkit.get(toolkit, "").split())
+    words = (word for arch in arches for word in by_arch.get(str(arch.number), "").split(",") if word)
+    return frozenset(Code(Arch.parse(word.lstrip("+")), is_ptx=word.startswith("+")) for word in words)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from kernelkiln.audit.coverage import Coverage
 from kernelkiln.audit.inventory import Inventory, Package
 from kernelkiln.audit.report import Policy, Report
-from kernelkiln.audit.tree import Tree, is_within
+from kernelkiln.audit.tree import Tree
 from kernelkiln.components import component_table
 from kernelkiln.components.kernels import pattern
 from kernelkiln.hardware import Accelerator
@@ -42,7 +42,7 @@ class Audit(AuditPart):
         findings: list[Finding] = []
         coverage: dict[Package, dict[Accelerator, Coverage]] = {}
         for package in inventory.packages:
-            is_whole = package.site in inventory.sites and is_within(package.site, inventory.subject.top)
+            is_whole = package.site in inventory.whole_sites
             declared = _declared(package, tree) if is_whole or package.socs else None
             if any(
                 library.binary.socs and not pattern("cann_paths").search(library.path) for library in package.libraries

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from kernelkiln.audit.coverage import Coverage
+from kernelkiln.audit.environment import PackageFolder
 from kernelkiln.audit.inventory import Inventory, Package
 from kernelkiln.audit.report import Policy, Report
-from kernelkiln.audit.tree import is_within
+from kernelkiln.components.kernels import features_of
 from kernelkiln.hardware import Accelerator
 from kernelkiln.hardware.arch import Arch
 from kernelkiln.hardware.toolkits import common_devices
-from kernelkiln.platforms.cuda import coverage, driver, jit
-from kernelkiln.platforms.cuda.coverage import general_units
+from kernelkiln.platforms.cuda import coverage, driver, features, jit
 from kernelkiln.platforms.cuda.reader import Reader
+from kernelkiln.platforms.cuda.units import general_units
 from kernelkiln.platforms.parts import AuditPart
 from kernelkiln.records.findings import NO_DEVICE_CODE, Finding, Waiver
 
@@ -32,21 +33,25 @@ class Audit(AuditPart):
         targets = tuple(target for target in wanted if isinstance(target, Arch))
         devices = targets or common_devices()
         by_package = _cover(inventory, devices, policy.required)
-        findings = [] if by_package else [_no_device_code(inventory)]
+        findings = list(context.check_links()) if context else []
+        compilers: set[str] = set()
+        by_compilers: jit.Needs = {}
+        for environment in _environments(inventory, context):
+            compilers.update(installed := jit.installed_jit_packages(environment))
+            found = list(jit.check_jit(environment, inventory.packages, devices, by_compilers))
+            findings += [finding for finding in found if targets or finding.arch is None]
+            if context and installed and not environment.interpreter:
+                context.skip(f"the C compiler and Python.h: no Python was found for {environment.site}")
+        if not by_package:
+            is_asked_otherwise = bool(by_compilers or (context and context.has_host and context.has_checked_links))
+            findings.append(_no_device_code(inventory, is_asked_otherwise=is_asked_otherwise))
         needs = {
-            d: driver.driver_needs(d, {package: by_package[package][d] for package in by_package}) for d in devices
+            d: driver.driver_needs(d, {p: by_package[p][d] for p in by_package}, by_compilers.get(d, ()))
+            for d in devices
         }
         for device in targets:
             findings += [finding for by_device in by_package.values() for finding in by_device[device].findings]
             findings += driver.check_driver(policy.driver, device, needs[device]) if policy.driver else []
-        compilers: set[str] = set()
-        if context:
-            findings += context.check_links()
-            for environment in context.environments.values():
-                compilers.update(installed := jit.installed_jit_packages(environment))
-                findings += jit.check_jit(environment, installed, targets)
-                if installed and not environment.interpreter:
-                    context.skip(f"the C compiler and Python.h: no Python was found for {environment.site}")
         return Report(
             subject=inventory.subject.name,
             has_target=bool(targets),
@@ -60,8 +65,9 @@ class Audit(AuditPart):
                 f"{library.binary.opaque_fatbins} of the fat binaries in {library.file}, with no cubin or PTX"
                 for package in inventory.packages
                 for library in package.libraries
-                if library.binary.opaque_fatbins and not (package.is_nvidia or library.is_nvidia)
-            ],
+                if library.binary.opaque_fatbins and not library.is_nvidia
+            ]
+            + list(filter(None, map(features.by_a_neighbour, by_package))),
         )
 
     def general_kernels(self, promise: Promise, report: Report) -> dict[str, list[list[str]]]:
@@ -92,6 +98,14 @@ class Audit(AuditPart):
         return {"containers": fatbins_to_load(sites, [each for each in devices if isinstance(each, Arch)], waivers)}
 
 
+def _environments(inventory: Inventory, context: InstallContext | None) -> list[PackageFolder]:
+    """A wheel is its own, for the compilers that it brings."""
+    subject = inventory.subject
+    if subject.kind == "wheel":
+        return [PackageFolder(subject.tree, "/", {}, has_system=False)]
+    return list(context.environments.values()) if context else []
+
+
 def _cover(
     inventory: Inventory, devices: Sequence[Arch], required: Sequence[str]
 ) -> dict[Package, dict[Accelerator, Coverage]]:
@@ -102,7 +116,7 @@ def _cover(
             device: coverage.judge(
                 package,
                 device,
-                is_whole=package.site in inventory.sites and is_within(package.site, inventory.subject.top),
+                is_whole=package.site in inventory.whole_sites,
                 must_run=package.name in required or own == [package],
             )
             for device in devices
@@ -111,7 +125,8 @@ def _cover(
     }
 
 
-def _no_device_code(inventory: Inventory) -> Finding:
+def _no_device_code(inventory: Inventory, *, is_asked_otherwise: bool) -> Finding:
+    """`is_asked_otherwise` says that its linking, or its compiler, was checked."""
     libraries = [library for package in inventory.packages for library in package.libraries]
     message, remedy = "no CUDA kernels were found in it", "check that this is a CUDA build, and the right path"
     if any(library.binary.relocatable_units for library in libraries):
@@ -122,4 +137,7 @@ def _no_device_code(inventory: Inventory) -> Finding:
             f"its kernels are for {other.vendor} ({socs})",
             f"pass {other.device_option} for such a device",
         )
+    elif is_asked_otherwise and not any(each.name == "torch" or features_of(each.name) for each in inventory.packages):
+        message += ", so only its linking and its compilers were checked"
+        return Finding(NO_DEVICE_CODE, "warning", None, None, None, message, f"if it should have some, {remedy}")
     return Finding(NO_DEVICE_CODE, "error", None, None, None, f"{message}, so nothing was proved", remedy)

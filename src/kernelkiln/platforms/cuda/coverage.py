@@ -1,26 +1,26 @@
-"""Whether a package's kernels can run on a device: fat binary by fat binary, then sentinel by sentinel."""
+"""Whether a package's kernels can run on a device, fat binary by fat binary. Each that cannot gets its reason."""
 
 from __future__ import annotations
 
+import posixpath
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import cache
 
-from kernelkiln.audit.coverage import Coverage, PtxReliance
+from kernelkiln.audit.coverage import Coverage, Excuse, PtxReliance
 from kernelkiln.audit.inventory import Library, Package
 from kernelkiln.audit.scan import FatBinary
 from kernelkiln.binary.demangle import demangle
 from kernelkiln.components import component_name, known_components, recipe_for
-from kernelkiln.components.kernels import (
-    Sentinel,
-    ends_in,
-    is_specialised_library,
-    kernel_names_are_known,
-    pattern,
-    sentinels,
-)
+from kernelkiln.components.kernels import called_only_on, ends_in, features_of, pattern
 from kernelkiln.errors import Severity
-from kernelkiln.hardware.arch import Arch, Code, Support, format_arches, support
+from kernelkiln.hardware.arch import Arch, Code, Support, support
+from kernelkiln.platforms.cuda.features import judge_features
+from kernelkiln.platforms.cuda.units import held, plain_arches, rebuild, widest, with_kernels
 from kernelkiln.records.findings import MISSING_ARCH, PTX_ONLY, Finding
+
+_FOR_PARTICULAR_CHIPS = "it was compiled for particular chips alone, with the suffix a or f"
+_NVIDIAS = "it is NVIDIA's library, which chooses among its kernels in ways that their headers do not show"
 
 
 def judge(package: Package, device: Arch, *, is_whole: bool, must_run: bool) -> Coverage:
@@ -28,104 +28,131 @@ def judge(package: Package, device: Arch, *, is_whole: bool, must_run: bool) -> 
     return _Judge(package, device, is_whole=is_whole, must_run=must_run).coverage
 
 
+@cache
+def _support(codes: tuple[Code, ...], device: Arch) -> Support:
+    """Thousands of fat binaries have the same few arch lists."""
+    return support(codes, device)
+
+
 class _Judge:
     def __init__(self, package: Package, device: Arch, *, is_whole: bool, must_run: bool) -> None:
         self.package = package
         self.device = device
-        self.is_whole = is_whole
-        self.is_nvidia = package.is_nvidia and not must_run
+        self.remedy = rebuild(package.name, device)
         self.coverage = Coverage()
         self.libraries = [library for library in package.libraries if library.binary.has_kernels]
-        own = [library for library in self.libraries if not self._is_advisory(library)] or self.libraries
-        self.something_runs = any(self._runs(unit) for library in own for unit in _with_kernels(library))
+        # What a matrix compiles is never advisory, even in NVIDIA's own folder.
+        advisory = [] if package.is_nvidia and must_run else [each for each in self.libraries if each.is_nvidia]
+        own = [library for library in self.libraries if not (advisory and library.is_nvidia)]
+        self.running = [library for library in own or advisory if any(map(self._runs, with_kernels(library)))]
 
-        for library in self.libraries:
-            if self._is_advisory(library):
-                self._judge_advisory(library)
-            elif not library.binary.is_cubin:
+        for library in advisory:
+            self._judge_advisory(library)
+        for library in own:
+            if not library.binary.is_cubin:
                 self._judge_fatbins(library)
                 self._note_ptx(library)
-        self._judge_cubins([library for library in own if library.binary.is_cubin and not self.is_nvidia])
-        self._judge_sentinels()
+        self._judge_cubins([library for library in own if library.binary.is_cubin])
+        judge_features(package, device, self.coverage, is_whole=is_whole)
         self._judge_modules()
-        if own and not self.something_runs and not self._has_errors() and not all(map(self._is_advisory, own)):
-            self._nothing_runs(own, "error" if must_run else "warning")
+        if own and not self.running and not self._has_errors():
+            self.coverage.findings.clear()
+            message = f"no kernel runs on {device}: all are for {held(u for each in own for u in with_kernels(each))}"
+            self._report("error" if must_run else "warning", own[0], message, self.remedy)
 
         if self._has_errors():
             self.coverage.status = "missing"
-        elif self.something_runs:
+        elif self.running:
             self.coverage.status = "ptx" if self.coverage.ptx else "native"
-
-    def _is_advisory(self, library: Library) -> bool:
-        return self.is_nvidia or library.is_nvidia
 
     def _has_errors(self) -> bool:
         return any(finding.severity == "error" for finding in self.coverage.findings)
 
     def _runs(self, unit: FatBinary) -> bool:
-        return any(code.runs_on(self.device) for code in unit.codes)
+        return _support(unit.codes, self.device) is not Support.MISSING
 
-    def _report(
-        self, severity: Severity, library: Library | None, message: str, remedy: str, feature: str | None = None
-    ) -> None:
-        file = library.file if library else None
-        finding = Finding(MISSING_ARCH, severity, self.package.name, file, str(self.device), message, remedy, feature)
+    def _report(self, severity: Severity, library: Library, message: str, remedy: str) -> None:
+        finding = Finding(MISSING_ARCH, severity, self.package.name, library.file, str(self.device), message, remedy)
         self.coverage.findings.append(finding)
 
-    def _rebuild(self) -> str:
-        if self.package.name == "torch":
-            return f"install a torch build that has {self.device}"
-        return f"compile {self.package.name} from source with {self.device.dotted} in its arch list"
+    def _excuse(self, library: Library, places: Sequence[int], reason: str) -> None:
+        holds = held(library.binary.units[index] for index in places)
+        excuse = Excuse(self.package.name, library.file, str(self.device), len(places), holds, reason, tuple(places))
+        self.coverage.excused.append(excuse)
+
+    def _lacking(self, library: Library) -> list[int]:
+        return [index for index, unit in enumerate(library.binary.units) if unit.codes and not self._runs(unit)]
 
     def _judge_advisory(self, library: Library) -> None:
+        if lacking := self._lacking(library):
+            self._excuse(library, lacking, _NVIDIAS)
         if not any(map(self._runs, library.binary.units)) and not pattern("opaque_libraries").match(library.name):
-            message = f"NVIDIA's library shows no code for {self.device}: it holds {_held(library.binary.units)}"
+            message = f"NVIDIA's library shows no code for {self.device}: it holds {held(library.binary.units)}"
             self._report("warning", library, message, "if this library is used, take a newer release of it")
 
     def _judge_fatbins(self, library: Library) -> None:
-        if is_specialised_library(library.path):
-            return
-        units = _with_kernels(library)
-        widest = max(len(_plain_arches(unit)) for unit in units)
-        lacking = [unit for unit in units if not self._runs(unit) and not _is_specialised(unit, widest)]
-        total = len(library.binary.units)
+        units, most = library.binary.units, widest(library)
+        by_design: dict[str | None, list[int]] = defaultdict(list)
+        for index in self._lacking(library):
+            by_design[self._by_design(library, units[index], most)].append(index)
+        places = by_design.pop(None, [])
+        for reason, excused in by_design.items():
+            self._excuse(library, excused, str(reason))
+        lacking = [units[index] for index in places]
         if not lacking:
             # Device linking drops, with only a warning, the kernels of an object that lacks the arch.
             # One with no cubins may have been pruned after linking, as TensorFlow's are, and proves nothing.
-            objects = [
-                unit
-                for unit in library.binary.relocatable_units
-                if not unit.is_empty and not all(code.is_ptx for code in unit.codes)
-            ]
-            lacking = [unit for unit in objects if not self._runs(unit) and not _is_specialised(unit, widest)]
-            total = len(library.binary.relocatable_units)
+            units = library.binary.relocatable_units
+            objects = [unit for unit in units if not self._runs(unit) and not all(c.is_ptx for c in unit.codes)]
+            lacking = [unit for unit in objects if not self._by_design(library, unit, most)]
         if not lacking:
             return
-        is_general = any(len(_plain_arches(unit)) >= widest for unit in lacking)
+        is_general = any(len(plain_arches(unit)) >= most for unit in lacking)
         one = len(lacking) == 1
         message = (
-            f"{len(lacking)} of {total} fat binaries {'has' if one else 'have'} no code for {self.device}: "
-            f"{'it holds' if one else 'they hold'} {_held(lacking)}"
+            f"{len(lacking)} of {len(units)} fat binaries {'has' if one else 'have'} no code for {self.device}: "
+            f"{'it holds' if one else 'they hold'} {held(lacking)}"
         )
         if not is_general:
             message += f". The library's other fat binaries have it. One kernel there: {_example(lacking)}"
-        excuse = self._excuse(library, lacking, is_general=is_general)
-        if excuse:
-            self._report("warning", library, f"{message}. {excuse}", f"if it is needed there, {self._rebuild()}")
-        else:
-            self._report("error", library, message, self._rebuild())
+        if not (doubt := self._likely_unused(library, lacking, is_general=is_general)):
+            self._report("error", library, message, self.remedy)
+            return
+        self._report("warning", library, f"{message}. {doubt}", f"if it is needed there, {self.remedy}")
+        if places:
+            self._excuse(library, places, doubt[0].lower() + doubt[1:])
 
-    def _excuse(self, library: Library, lacking: list[FatBinary], *, is_general: bool) -> str | None:
+    def _by_design(self, library: Library, unit: FatBinary, most: int) -> str | None:
+        """Why this GPU is known to have no use for the fat binary."""
+        if unit.is_empty:
+            return "it holds no kernel"
+        if arches := called_only_on(library.path):
+            if not self.device.is_among([arches]):
+                return f"its package does not call this library on {self.device}"
+            if any(self._runs(other) and not plain_arches(other) for other in with_kernels(library)):
+                return f"the library has other kernels that were written for {self.device}"
+        if not plain_arches(unit):
+            return _FOR_PARTICULAR_CHIPS
+        is_specialised = len(plain_arches(unit)) < most and unit.kernels and unit.kernels.specialised
+        if is_specialised and features_of(self.package.name):
+            return "upstream compiles these kernels for some GPUs only, and the features show what this one has"
+        return None
+
+    def _likely_unused(self, library: Library, lacking: list[FatBinary], *, is_general: bool) -> str | None:
+        """Why it probably has none. A name counts only together with what the binaries show."""
         if library.is_optional:
-            return "It is an optional part of the package"
-        if library.is_variant and self.something_runs:
-            return "Its name marks it as one of several builds"
-        if not is_general and all(unit.kernels and unit.kernels.names_an_arch for unit in lacking):
-            return "Their kernels are named for particular GPUs"
+            return "It is an optional part of the package, which nothing else in it links"
+        if library.marks and any(each is not library and each.family == library.family for each in self.running):
+            return "It is one of several builds, and another has code for this GPU"
+        if library.is_named_for_its_gpu and self.running:
+            return "It is named for the GPU that it was compiled for, and the package has other code for this one"
+        kernels = [unit.kernels for unit in lacking]
+        if not is_general and all(each and (each.names_an_arch or each.specialised) for each in kernels):
+            return "Their kernels are named for particular GPUs, and were compiled for those alone"
         return None
 
     def _note_ptx(self, library: Library) -> None:
-        units = [unit for unit in _with_kernels(library) if support(unit.codes, self.device) is Support.PTX]
+        units = [unit for unit in with_kernels(library) if _support(unit.codes, self.device) is Support.PTX]
         if not units or library.is_optional:
             return
         # The driver compiles the newest PTX that fits.
@@ -149,104 +176,40 @@ class _Judge:
         families: dict[str, list[Library]] = defaultdict(list)
         for cubin in cubins:
             families[cubin.family].append(cubin)
+        excused: dict[str, list[Library]] = defaultdict(list)
         for family in families.values():
             units = [unit for cubin in family for unit in cubin.binary.units]
-            is_general = len({arch.major for unit in units for arch in _plain_arches(unit)}) > 1
-            if is_general and not any(map(self._runs, units)):
-                message = (
-                    f"the {len(family)} cubins of this name are for {_held(units)}, and none runs on {self.device}"
+            lacking = [cubin for cubin in family if self._lacking(cubin)]
+            if any(map(self._runs, units)):
+                excused["another cubin of the same name runs on this GPU"] += lacking
+            elif len({arch.major for unit in units for arch in plain_arches(unit)}) <= 1:
+                excused["these cubins were compiled for one generation of GPU, or for particular chips"] += lacking
+            else:
+                message = f"the {len(family)} cubins of this name are for {held(units)}, and none runs on {self.device}"
+                self._report("warning" if family[0].is_optional else "error", family[0], message, self.remedy)
+        for reason, files in excused.items():
+            if files:
+                folder = posixpath.commonpath([min(each.file for each in files), max(each.file for each in files)])
+                holds = held(unit for cubin in files for unit in cubin.binary.units)
+                self.coverage.excused.append(
+                    Excuse(self.package.name, folder, str(self.device), len(files), holds, reason)
                 )
-                self._report("warning" if family[0].is_optional else "error", family[0], message, self._rebuild())
 
     def _judge_modules(self) -> None:
         """A module whose code is all for particular chips passes the other rules, whichever chips those are."""
-        name = component_name(self.package.name)
-        if not self.package.version or name not in known_components():
-            return
-        for module in recipe_for(name, self.package.version).modules:
-            for library in self.libraries if module.serves([self.device]) else ():
-                units, is_reported = _with_kernels(library), any(f.file == library.file for f in self.coverage.findings)
-                is_module = ends_in(library.path, f"{module.name.replace('.', '/')}.*")
-                if is_module and not (is_reported or any(map(self._runs, units))):
-                    message = f"{module.name} is meant for {self.device} too, and holds only {_held(units)}"
-                    self._report("warning", library, message, f"if it is needed there, {self._rebuild()}")
-
-    def _judge_sentinels(self) -> None:
-        for sentinel in sentinels():
-            if sentinel.package == self.package.name and sentinel.applies(self.package.version, self.device):
-                self._judge_sentinel(sentinel)
-
-    def _judge_sentinel(self, sentinel: Sentinel) -> None:
-        homes = [library for library in self.package.libraries if sentinel.lives_in(library.path)]
-        if not self.libraries or not (homes or self.is_whole):
-            return
-        holders = list(_holders(sentinel, homes))
-        best = max((support(unit.codes, self.device) for _, unit in holders), default=Support.MISSING)
-        if best is not Support.MISSING:
-            self.coverage.features[sentinel.feature] = "native" if best is Support.NATIVE else "ptx"
-            return
-        lost = f"{sentinel.feature} is lost on {self.device}"
-        if holders:
-            message = f"{lost}: its kernel is built only for {_held([unit for _, unit in holders])}"
-            self._report("error", holders[0][0], message, self._rebuild(), sentinel.feature)
-        elif self.is_whole and kernel_names_are_known(self.package.name, self.package.version):
-            remedy = f"{self._rebuild()}, in a version that has this kernel"
-            message = f"{lost}: {self.package.title} holds no such kernel for that GPU"
-            self._report("error", next(iter(homes), None), message, remedy, sentinel.feature)
-        else:
-            message = (
-                f"the kernel for {sentinel.feature} on {self.device} was not found; it may have moved or been renamed"
-            )
-            remedy = "audit the whole wheel or environment, with a kiln that knows this version"
-            self._report("warning", next(iter(homes), None), message, remedy, sentinel.feature)
-            return
-        self.coverage.features[sentinel.feature] = "missing"
-
-    def _nothing_runs(self, libraries: list[Library], severity: Severity) -> None:
-        units = [unit for library in libraries for unit in _with_kernels(library)]
-        self.coverage.findings.clear()
-        self._report(
-            severity, libraries[0], f"no kernel runs on {self.device}: all are for {_held(units)}", self._rebuild()
-        )
-
-
-def general_units(library: Library) -> set[int]:
-    """The positions of the fat binaries that every GPU is expected to run, whether or not they have its code."""
-    if is_specialised_library(library.path) or library.is_optional or library.is_variant:
-        return set()
-    widest = max(len(_plain_arches(unit)) for unit in _with_kernels(library))
-    return {
-        index
-        for index, unit in enumerate(library.binary.units)
-        if not (unit.is_empty or _is_specialised(unit, widest))
-        and not (len(_plain_arches(unit)) < widest and unit.kernels and unit.kernels.names_an_arch)
-    }
-
-
-def _with_kernels(library: Library) -> list[FatBinary]:
-    return [unit for unit in library.binary.units if not unit.is_empty]
-
-
-def _plain_arches(unit: FatBinary) -> set[Arch]:
-    return {code.arch for code in unit.codes if not code.arch.suffix}
-
-
-def _is_specialised(unit: FatBinary, widest: int) -> bool:
-    """Built for some GPUs by design: it has only `a` and `f` code, or kernels that are known to be."""
-    arches = len(_plain_arches(unit))
-    return not arches or (arches < widest and unit.kernels is not None and unit.kernels.specialised)
-
-
-def _holders(sentinel: Sentinel, libraries: Sequence[Library]) -> Iterator[tuple[Library, FatBinary]]:
-    for library in libraries:
-        for unit in library.binary.units:
-            if unit.kernels and sentinel in unit.kernels.sentinels:
-                yield library, unit
-
-
-def _held(units: Sequence[FatBinary]) -> str:
-    codes: set[Code] = {code for unit in units for code in unit.codes}
-    return format_arches(codes) + ("" if any(code.is_ptx for code in codes) else ", and no PTX")
+        name, version = component_name(self.package.name), self.package.version
+        modules = recipe_for(name, version).modules if version and name in known_components() else ()
+        meant = {f"{each.name.replace('.', '/')}.*": each.name for each in modules if each.serves([self.device])}
+        for library in self.libraries if self.running else ():
+            if library.binary.is_cubin or library in self.running:
+                continue
+            module = next((module for glob, module in meant.items() if ends_in(library.path, glob)), None)
+            is_called = (arches := called_only_on(library.path)) and self.device.is_among([arches])
+            if (module or is_called) and not any(each.file == library.file for each in self.coverage.findings):
+                message = (
+                    f"{module or 'it'} is meant for {self.device} too, and holds only {held(with_kernels(library))}"
+                )
+                self._report("warning", library, message, f"if it is needed there, {self.remedy}")
 
 
 def _example(units: Sequence[FatBinary]) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from operator import attrgetter
 
 from kernelkiln.audit.coverage import Coverage
@@ -19,7 +19,9 @@ from kernelkiln.hardware.drivers import (
 from kernelkiln.records.findings import DRIVER_MISMATCH, Finding
 
 
-def driver_needs(device: Arch, coverages: Mapping[Package, Coverage]) -> list[DriverNeed]:
+def driver_needs(
+    device: Arch, coverages: Mapping[Package, Coverage], by_compilers: Iterable[DriverNeed] = ()
+) -> list[DriverNeed]:
     """What each package needs, the most demanding first."""
     needs = [
         most
@@ -28,7 +30,7 @@ def driver_needs(device: Arch, coverages: Mapping[Package, Coverage]) -> list[Dr
     ]
     # NVIDIA's packages come in both majors side by side, and only those that others load matter.
     own = [need for need in needs if not any(p.is_nvidia and p.name == need.package for p in coverages)]
-    needs = sorted(own or needs, key=attrgetter("demand"), reverse=True)
+    needs = sorted([*(own or needs), *by_compilers], key=attrgetter("demand"), reverse=True)
     floor = driver_for_device(device)
     if needs and floor and parse_driver(floor) > parse_driver(needs[0].version):
         return [DriverNeed(floor, "older drivers predate the GPU"), *needs]
@@ -45,7 +47,7 @@ def check_driver(driver: str, device: Arch, needs: list[DriverNeed]) -> list[Fin
             str(device),
             f"{need.reason}, so on {device} it needs driver {need}, and this one is {driver}",
             f"upgrade the driver to {need}"
-            + (f", or compile {need.package} for {device} with an older toolkit" if need.package else ""),
+            + (f", or use a build of {need.package} for {device} from an older toolkit" if need.package else ""),
         )
         for need in needs
         if not need.is_met_by(driver)

@@ -9,33 +9,54 @@ from collections.abc import Iterator, Sequence
 from packaging.version import Version
 
 from kernelkiln.audit.environment import PackageFolder
+from kernelkiln.audit.inventory import Package
+from kernelkiln.audit.loader import Loader
 from kernelkiln.audit.tree import Kind
 from kernelkiln.components.kernels import jit_packages
 from kernelkiln.errors import Severity
 from kernelkiln.hardware.arch import Arch
+from kernelkiln.hardware.drivers import DriverNeed, driver_for_cuda, newest_known_driver
 from kernelkiln.hardware.toolkits import known_toolkits, toolkits_for
 from kernelkiln.records.findings import JIT_TOOLCHAIN_MISSING, TOOLKIT_TOO_OLD, Finding
 
 _TRITON = "triton"
+_WITH_DEEP_GEMM = ("deep-gemm", "vllm")
+_FIRST_WITH_DEEP_GEMM = 90
 _FIRST_BLACKWELL = 100
+_USES_NVRTC = re.compile(r"cupy(-cuda\w+)?|torch")
+_NVRTC_BUILTINS = re.compile(r"libnvrtc-builtins\.so\.((\d{1,3})\.\d{1,3})")
 _WRAPPED_PROGRAM = re.compile(rb"""exec\s+["']?(/[^\s"']+)""")
 _HEADER_VERSION = re.compile(rb"#define\s+CUDART_VERSION\s+(\d{1,6})")
 
+Needs = dict[Arch, list[DriverNeed]]
+
 
 def installed_jit_packages(environment: PackageFolder) -> list[str]:
-    return [name for name, folder in jit_packages().items() if environment.package_folder(folder)]
+    return [name for name in jit_packages() if _folder_of(environment, name)]
 
 
-def check_jit(environment: PackageFolder, installed: Sequence[str], devices: Sequence[Arch]) -> Iterator[Finding]:
+def _folder_of(environment: PackageFolder, package: str) -> str | None:
+    return next(filter(None, map(environment.package_folder, jit_packages()[package])), None)
+
+
+def check_jit(
+    environment: PackageFolder, packages: Sequence[Package], devices: Sequence[Arch], needs: Needs
+) -> Iterator[Finding]:
+    """`needs` gets the driver that each compiler's output takes, by device."""
+    installed = installed_jit_packages(environment)
     if _TRITON in installed:
-        yield from _check_triton(_Tools(environment, _TRITON), devices)
+        yield from _check_triton(_Tools(environment, _TRITON, needs), devices)
     # The others share one nvcc, so one of them stands for all.
     if others := [name for name in installed if name != _TRITON]:
-        yield from _check_nvcc(_Tools(environment, others[0]), devices)
+        yield from _check_nvcc(_Tools(environment, others[0], needs), devices, set(others) & set(_WITH_DEEP_GEMM))
+    for package in packages:
+        if environment.has_system and package.site in environment.sites and _USES_NVRTC.fullmatch(package.name):
+            yield from _check_nvrtc(_Tools(environment, package.name, needs), package, devices)
 
 
 class _Tools:
-    def __init__(self, environment: PackageFolder, package: str) -> None:
+    def __init__(self, environment: PackageFolder, package: str, needs: Needs) -> None:
+        self.needs = needs
         self.environment = environment
         self.tree = environment.tree
         self.package = package
@@ -65,10 +86,19 @@ class _Tools:
         return Version(binary.tool_release) if binary and binary.tool_release else None
 
     def check_ptxas(self, path: str, device: Arch, remedy: str) -> Iterator[Finding]:
-        release, toolkits = self.release(path), toolkits_for(device)
-        if release is None:
+        if release := self.release(path):
+            yield from self.check_release("ptxas", release, path, device, remedy)
+        else:
             yield self.missing("its ptxas is missing, or has no version that can be read", remedy, file=path)
-            return
+
+    def check_release(
+        self, tool: str, release: Version, path: str, device: Arch, remedy: str, severity: Severity = "error"
+    ) -> Iterator[Finding]:
+        compiles = f"compiles at run time with the {tool} of CUDA {release}"
+        driver = driver_for_cuda(release.major)
+        need = DriverNeed(driver or newest_known_driver(), f"it {compiles}", self.package, path, driver is not None)
+        self.needs.setdefault(device, []).append(need)
+        toolkits = toolkits_for(device)
         if toolkits is None:
             if release > known_toolkits()[-1]:
                 return
@@ -79,8 +109,8 @@ class _Tools:
             reason = f"{device} was dropped after {toolkits.last}"
         else:
             return
-        message = f"{self.package} compiles at run time with the ptxas of CUDA {release}, and {reason}"
-        yield Finding(TOOLKIT_TOO_OLD, "error", self.package, path, str(device), message, remedy)
+        message = f"{self.package} {compiles}, and {reason}"
+        yield Finding(TOOLKIT_TOO_OLD, severity, self.package, path, str(device), message, remedy)
 
 
 def _check_triton(tools: _Tools, devices: Sequence[Arch]) -> Iterator[Finding]:
@@ -96,7 +126,7 @@ def _check_triton(tools: _Tools, devices: Sequence[Arch]) -> Iterator[Finding]:
         if not any(tools.tree.find(f"{base}/include/{version}/Python.h") for version in versions):
             yield tools.missing(f"there is no Python.h in {base}/include/{name}", f"install {name}-dev")
 
-    bundled = f"{environment.package_folder('triton/backends/nvidia')}/bin/ptxas"
+    bundled = f"{_folder_of(environment, _TRITON)}/bin/ptxas"
     for device in devices:
         path, variable = bundled, "TRITON_PTXAS_PATH"
         if device.number >= _FIRST_BLACKWELL and tools.tree.find(f"{bundled}-blackwell"):
@@ -105,7 +135,7 @@ def _check_triton(tools: _Tools, devices: Sequence[Arch]) -> Iterator[Finding]:
         yield from tools.check_ptxas(environment.env.get(variable) or path, device, remedy)
 
 
-def _check_nvcc(tools: _Tools, devices: Sequence[Arch]) -> Iterator[Finding]:
+def _check_nvcc(tools: _Tools, devices: Sequence[Arch], with_deep_gemm: set[str]) -> Iterator[Finding]:
     environment = tools.environment
     nvcc = _find_nvcc(environment)
     if nvcc is None:
@@ -125,6 +155,39 @@ def _check_nvcc(tools: _Tools, devices: Sequence[Arch]) -> Iterator[Finding]:
         yield tools.missing(what, f"pin nvcc and the CUDA runtime to one version, such as {headers}", file=nvcc)
     for device in devices:
         yield from tools.check_ptxas(f"{posixpath.dirname(real)}/ptxas", device, "install a toolkit that knows the GPU")
+    # DeepGEMM reads the name of each kernel that it compiles with the cuobjdump beside nvcc.
+    is_used = any(device.number >= _FIRST_WITH_DEEP_GEMM for device in devices)
+    if is_used and not tools.tree.find(cuobjdump := f"{posixpath.dirname(nvcc)}/cuobjdump"):
+        for package in sorted(with_deep_gemm):
+            what = "its DeepGEMM finds no cuobjdump beside nvcc"
+            yield _Tools(environment, package, {}).missing(what, "install the toolkit's cuobjdump", file=cuobjdump)
+
+
+def _check_nvrtc(tools: _Tools, package: Package, devices: Sequence[Arch]) -> Iterator[Finding]:
+    named = re.search(r"cuda(\d\d)", package.name)
+    major = (
+        named[1]
+        if named
+        else next((each.binary.cuda_major for each in package.libraries if each.binary.cuda_major), None)
+    )
+    if not major:
+        return
+    found = Loader(tools.environment).find(f"libnvrtc.so.{major}", package)
+    real = found and tools.tree.find(found.path)
+    # It loads libnvrtc-builtins by its full version, so that file's name is the version.
+    names = tools.tree.names_in(posixpath.dirname(real)) if real else []
+    releases = [
+        Version(match[1]) for name in names if (match := _NVRTC_BUILTINS.fullmatch(name)) and match[2] == str(major)
+    ]
+    if not (real and releases):
+        if package.name != "torch":
+            what = f"no NVRTC of CUDA {major} was found"
+            yield tools.missing(what, f"install NVRTC {major}, from NVIDIA's wheel or the toolkit", "warning")
+        return
+    # torch compiles only a few rare operators so. CuPy compiles nearly all that it runs.
+    severity: Severity = "warning" if package.name == "torch" else "error"
+    for device in devices:
+        yield from tools.check_release("NVRTC", max(releases), real, device, "install a later NVRTC", severity)
 
 
 def _find_nvcc(environment: PackageFolder) -> str | None:

@@ -13,9 +13,10 @@ from kernelkiln.audit.scan import Budget
 from kernelkiln.audit.waivers import waived_for
 from kernelkiln.binary import elf
 from kernelkiln.binary.blob import Blob
+from kernelkiln.components.kernels import offered_features
 from kernelkiln.hardware.arch import Arch, Support, support
 from kernelkiln.platforms.cuda import fatbin
-from kernelkiln.platforms.cuda.coverage import general_units
+from kernelkiln.platforms.cuda.units import general_units
 from kernelkiln.records.findings import Waiver
 
 Containers = list[dict[str, Any]]
@@ -45,11 +46,13 @@ def _wanted(
     units = library.binary.units
     is_waived = waived_for(package.name, device, waivers, library.path, None)
     general = set() if is_waived else general_units(library)
+    needed = {each for kernels in offered_features(package.name, package.version, device).values() for each in kernels}
     features = [
         sorted(
-            sentinel.feature
+            sentinel.title
             for sentinel in (unit.kernels.sentinels if unit.kernels else ())
-            if sentinel.applies(package.version, device)
+            if sentinel in needed
+            and not sentinel.optional
             and not waived_for(package.name, device, waivers, library.path, sentinel.feature)
         )
         for unit in units

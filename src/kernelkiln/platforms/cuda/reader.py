@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 from kernelkiln.audit.scan import Binary, CodeReader, FatBinary, Kernels
 from kernelkiln.binary import elf
 from kernelkiln.binary.blob import Blob, CorruptBinaryError
-from kernelkiln.components.kernels import Sentinel, is_nvidia_path, sentinels_in, specialised_kernels
+from kernelkiln.components.kernels import Sentinel, is_nvidia_library, sentinels_in, specialised_kernels
 from kernelkiln.hardware import Accelerator
-from kernelkiln.hardware.arch import Arch, Support, support
+from kernelkiln.hardware.arch import Arch, Code, Support, support
 from kernelkiln.platforms.cuda import fatbin, kernels
 from kernelkiln.platforms.cuda.fatbin import Fatbin, FatbinEntry
 
@@ -21,7 +21,8 @@ _COSTLY_BYTES = 4 << 20
 _LONGEST_EXAMPLE = 500
 _TOOL = re.compile(r"nvcc|ptxas(-\w+)?")
 _CUDART = re.compile(r"libcudart[^/]*\.so\.(\d+)")
-_NAMES_AN_ARCH = re.compile(rb"[Ss][Mm]_?\d\d|(?i:volta|turing|ampere|hopper|blackwell)")
+_GENERATIONS = {b"volta": {7}, b"turing": {7}, b"ampere": {8}, b"hopper": {9}, b"blackwell": {10, 11, 12}}
+_NAMED_ARCH = re.compile(rb"(?:S[Mm]|(?<![A-Za-z])sm)_?(1\d|[3-9])\d|(?i:(%s))" % b"|".join(_GENERATIONS))
 # CUB puts this in every file that includes it.
 _NOT_A_KERNEL = b"11EmptyKernel"
 
@@ -30,7 +31,7 @@ _Value = TypeVar("_Value")
 
 class Reader(CodeReader):
     magic = (fatbin.MAGIC,)
-    small_files = r"/cuda_runtime_api\.h$|/bin/nvcc$"
+    small_files = r"/cuda_runtime_api\.h$|/bin/(nvcc|cuobjdump)$|/vllm/model_executor/models/registry\.py$"
 
     def __init__(self, devices: Sequence[Accelerator]) -> None:
         super().__init__(devices)
@@ -50,22 +51,24 @@ class Reader(CodeReader):
 
     def read_library(self, path: str, file: elf.Elf, linkage: elf.Linkage) -> dict[str, Any]:
         fat_binaries = _fat_binaries(file, ".nv_fatbin")
-        units, major = self._units(path, fat_binaries)
+        units, major = self._units(path, fat_binaries, linkage.soname)
         cudart = next(filter(None, map(_CUDART.fullmatch, linkage.needed)), None)
         return {
             "units": units,
-            "relocatable_units": self._units(path, _fat_binaries(file, "__nv_relfatbin"))[0],
+            "relocatable_units": self._units(path, _fat_binaries(file, "__nv_relfatbin"), linkage.soname)[0],
             "opaque_fatbins": sum(bool(each.other_entries and not each.entries) for each in fat_binaries),
             "cuda_major": int(cudart[1]) if cudart else major,
             "tool_release": kernels.tool_release(file.blob) if _TOOL.fullmatch(path.rpartition("/")[2]) else None,
         }
 
-    def _units(self, path: str, fat_binaries: list[Fatbin]) -> tuple[tuple[FatBinary, ...], int | None]:
+    def _units(
+        self, path: str, fat_binaries: list[Fatbin], soname: str | None = None
+    ) -> tuple[tuple[FatBinary, ...], int | None]:
         """The units, and the major version of the toolkit that compiled them."""
         if not fat_binaries:
             return (), None
         units = [_bare_unit(fat_binary) for fat_binary in fat_binaries]
-        if is_nvidia_path(path):
+        if is_nvidia_library(path, soname):
             return tuple(units), None
         here = sentinels_in(path)
         unaccounted = {(sentinel, device) for sentinel in here for device in self._devices if sentinel.is_for(device)}
@@ -77,7 +80,7 @@ class Reader(CodeReader):
             worst = self._worst_support(codes) if not all(code.arch.suffix for code in codes) else Support.NATIVE
             sought = {sentinel for sentinel, _ in unaccounted} if _is_costly(entry) else wanted
             if sought or worst is not Support.NATIVE or not found_kernels:
-                summary = _summarise(entry, sought, needs_excuse=worst is Support.MISSING)
+                summary = _summarise(entry, codes, sought, needs_excuse=worst is Support.MISSING)
                 units[index] = units[index]._replace(kernels=_shared(summary))
                 unaccounted -= {
                     (s, device) for s, device in unaccounted if s in summary.sentinels and support(codes, device)
@@ -125,7 +128,13 @@ def _is_costly(entry: FatbinEntry) -> bool:
     return entry.compression != "none" and entry.unpacked_size > _COSTLY_BYTES
 
 
-def _summarise(entry: FatbinEntry, sought: set[Sentinel], *, needs_excuse: bool) -> Kernels:
+def _names_one_of(codes: Sequence[Code], kernel: bytes) -> bool:
+    """Whether a kernel is named for a generation of GPU that it was in fact compiled for."""
+    named = ({int(major)} if major else _GENERATIONS[word.lower()] for major, word in _NAMED_ARCH.findall(kernel))
+    return any(code.arch.major in majors for majors in named for code in codes)
+
+
+def _summarise(entry: FatbinEntry, codes: Sequence[Code], sought: set[Sentinel], *, needs_excuse: bool) -> Kernels:
     example, missing = None, sought
     exist = specialised = names_an_arch = False
     for batch in kernels.kernel_names(entry):
@@ -133,13 +142,13 @@ def _summarise(entry: FatbinEntry, sought: set[Sentinel], *, needs_excuse: bool)
         if not names:
             continue
         exist, text = True, b"\n".join(names)
-        missing = {sentinel for sentinel in missing if not sentinel.kernel.search(text)}
+        missing = {sentinel for sentinel in missing if not re.search(sentinel.kernel, text)}
         if needs_excuse:
             example = example or names[0][:_LONGEST_EXAMPLE].decode(errors="replace")
             specialised = specialised or specialised_kernels().search(text) is not None
             # CUB and Thrust spell the arch list in their namespace, which says nothing of the kernel.
             own = (name for name in names if b"CUB_" not in name and b"THRUST_" not in name)
-            names_an_arch = names_an_arch or any(map(_NAMES_AN_ARCH.search, own))
+            names_an_arch = names_an_arch or any(_names_one_of(codes, name) for name in own)
         if not missing and (not needs_excuse or (specialised and names_an_arch)):
             break
     return Kernels(exist, _shared(frozenset(sought - missing)), example, specialised, names_an_arch)

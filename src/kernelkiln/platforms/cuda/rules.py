@@ -6,20 +6,18 @@ from packaging.version import Version
 
 from kernelkiln.components import component_table, implied_components
 from kernelkiln.components.torch import torch_build
-from kernelkiln.components.vllm.cmake import compile_plan
+from kernelkiln.components.vllm.cmake import compile_plan, facts_of, lost_features
 from kernelkiln.hardware.arch import Arch, Code, Support, format_arches, support
-from kernelkiln.hardware.toolkits import known_arches, known_toolkits, toolkits_for
+from kernelkiln.hardware.toolkits import OLDEST_CUDA, known_arches, known_toolkits, toolkits_for
 from kernelkiln.matrix.document import Key
 from kernelkiln.matrix.faults import faults_of, is_overridden
 from kernelkiln.matrix.model import Component, Target
 from kernelkiln.matrix.rules import LATER_STEPS_DECIDE, ReleaseRules
 from kernelkiln.platforms.bases import DEFAULT_BASE, NEWER_BASE, gcc_of
-from kernelkiln.tables import rows_for
-
-# conda-forge's toolkit packages begin here.
-OLDEST_CUDA = Version("12.0")
+from kernelkiln.tables import rows_for, version_in
 
 _AUDIT_DECIDES = "nothing to do: the build's audit has the last word"
+_REFRESH = "if it is a release, `kiln refresh VERSION` reads it. Otherwise the lock and the audit will show any fault"
 
 
 class Rules(ReleaseRules):
@@ -74,20 +72,26 @@ class Rules(ReleaseRules):
 
     def _check_pins(self, component: Component) -> None:
         key, title = self.origin(f"components.{component.name}"), f"{component.recipe.title} {component.version}"
-        table = component_table(component.name)
+        table, is_sure = component_table(component.name), True
         pins = rows_for(component.version, table.get("pins", ()))
-        if table and not pins:
+        if component.name == "vllm":
+            facts = facts_of(component.version)
+            pins, is_sure = [facts.values] if facts.exact else [], _is_strict(component, "pins")
+            if not facts.exact:
+                message = f"{title} is not in this kiln's data, so it is judged as {facts.version}"
+                self.report(key, message, _REFRESH, warning=True)
+        elif table and not pins:
             message = f"{title} is not in this kiln's data, so the nearest known recipe is used"
             self.report(key, message, LATER_STEPS_DECIDE, warning=True)
         for pin in pins:
-            self._check_python(pin["python"], title)
+            self._check_python(pin["python"], title, exact=is_sure)
             torch = self.release.torch
             if torch and "torch" in pin and Version(Version(torch).public) != Version(pin["torch"]):
                 self.report(
                     self.origin("torch"),
                     f"{title} pins torch {pin['torch']}, not {torch}",
                     f'set `torch: "{pin["torch"]}"`',
-                    warning=is_overridden(self.release, "torch"),
+                    warning=is_overridden(self.release, "torch") or not is_sure,
                 )
 
     def _check_implied(self, component: Component) -> None:
@@ -156,9 +160,12 @@ class Rules(ReleaseRules):
 
     def _check_vllm_cmake(self, cuda: Version, vllm: Component, arches: list[Arch], key: Key) -> None:
         plan = compile_plan(vllm.version, cuda, tuple(arches))
+        # A fork or a patch may have mended the CMake files. The build's plan check reads the real ones.
+        is_sure = plan.exact and _is_strict(vllm, "arches") and not (vllm.is_fork or vllm.early_patches)
         for arch in arches:
             lost = _lost_groups(vllm.version, cuda, arches, arch)
             if not lost:
+                self._check_vllm_features(cuda, vllm, arches, arch, key)
                 continue
             alone = compile_plan(vllm.version, cuda, (arch,)).groups_needed_by(arch)
             outcome = "; ".join(
@@ -181,9 +188,23 @@ class Rules(ReleaseRules):
                 f"with CUDA {cuda}, vLLM {plan.version}'s CMake silently leaves {arch.device} "
                 f"without code that it can run: {outcome}",
                 f"{remedy} a later vLLM, or drop {arch.device}",
-                # A fork or a patch may have mended the CMake files. The build's plan check reads the real ones.
-                warning=not plan.exact or vllm.is_fork or bool(vllm.early_patches),
+                warning=not is_sure
+                or arch.number in component_table("vllm")["strict"]["except_for"].get(plan.version, ()),
             )
+
+    def _check_vllm_features(self, cuda: Version, vllm: Component, arches: list[Arch], arch: Arch, key: Key) -> None:
+        """A warning, since the matrix may waive them."""
+        if lost := lost_features(vllm.version, cuda, arches, arch.device):
+            later = (each for each in known_toolkits() if each > cuda)
+            working = next((each for each in later if not lost_features(vllm.version, each, arches, arch.device)), None)
+            message = f"with CUDA {cuda}, vLLM {facts_of(vllm.version).version}'s CMake leaves out {', '.join(lost)}"
+            use = f"use CUDA {working} (with a torch of that major), or " if working else ""
+            remedy = f"{use}waive `missing-arch` for each `feature` that you can do without"
+            self.report(key, f"{message} on {arch.device}, which stops the build", remedy, warning=True)
+
+
+def _is_strict(vllm: Component, rule: str) -> bool:
+    return any(version_in(vllm.version, versions) for versions in component_table("vllm")["strict"][rule])
 
 
 def _lost_groups(vllm: str, cuda: Version, arches: list[Arch], arch: Arch) -> list[str]:
