@@ -630,7 +630,7 @@ LABEL org.opencontainers.image.base.name="${RUNTIME_BASE}" \
       io.kernelkiln.version.flashinfer="0.6.13" \
       io.kernelkiln.version.lmcache="0.5.1" \
       io.kernelkiln.version.vllm="0.25.0" \
-      io.kernelkiln.lock="sha256:8dac2b62b3f3a4bfb70becfdf26aab385841559ae8377da46a51a69fe59b9740" \
+      io.kernelkiln.lock="sha256:b4a39a5781c8dbe428b0321e144e636da77e192e2018121b8dcef60785435e3d" \
       io.kernelkiln.manifest="/opt/kiln/manifest.json" \
       io.kernelkiln.status="audited"
 CMD ["/bin/bash"]

@@ -542,3 +542,69 @@
   fault: image
   log: |2
     ImportError: libnvJitLink.so.12: cannot open shared object file: No such file or directory
+
+- url: https://github.com/llm-d/llm-d/issues/663
+  kind: component-missing
+  fault: image
+  package: lmcache
+  leads_to: kiln add
+  log: |2
+    Traceback (most recent call last):
+      File "/opt/venv/lib/python3.12/site-packages/lmcache/integration/vllm/vllm_v1_adapter.py", line 10, in <module>
+    ImportError: cannot import name 'cdiv' from 'vllm.utils'
+    RuntimeError: Engine core initialization failed.
+
+- url: https://github.com/LMCache/LMCache/issues/1840
+  kind: component-missing
+  fault: image
+  package: lmcache
+  leads_to: versions that go together
+  log: |2
+    Traceback (most recent call last):
+      File "/opt/venv/lib/python3.12/site-packages/lmcache/integration/vllm/vllm_v1_adapter.py", line 10, in <module>
+        from vllm.utils.torch_utils import get_kv_cache_torch_dtype
+    ModuleNotFoundError: No module named 'vllm.utils.torch_utils'
+
+- url: https://github.com/vllm-project/vllm/issues/29030
+  kind: missing-arch
+  fault: image
+  package: vllm
+  leads_to: 10.0 for sm100
+  log: |2
+    GPU 0: NVIDIA GeForce RTX 5090
+    ImportError: /opt/venv/lib/python3.12/site-packages/vllm/_C.abi3.so: undefined symbol: _Z20cutlass_moe_mm_sm100RN2at6TensorERKS0_
+
+- url: https://github.com/vllm-project/vllm/issues/34199
+  kind: not-an-image-fault
+  fault: pod
+  leads_to: enableServiceLinks
+  log: |2
+    Traceback (most recent call last):
+      File "/opt/venv/lib/python3.12/site-packages/vllm/envs.py", line 10, in get_vllm_port
+    ValueError: VLLM_PORT 'tcp://192.0.2.7:8000' appears to be a URI.
+
+- url: https://github.com/pytorch/pytorch/pull/177472
+  kind: not-an-image-fault
+  fault: host
+  leads_to: 'The log itself says: "Disable NVLS (NCCL_NVLS_ENABLE=0)'
+  log: |2
+    ncclUnhandledCudaError: Call to CUDA function failed.
+    Failed to bind NVLink SHARP (NVLS) Multicast memory of size 4194304 : CUDA error 401
+    Disable NVLS (NCCL_NVLS_ENABLE=0) if you wish to avoid this error in the future.
+
+- url: https://github.com/vllm-project/vllm-ascend/issues/9691
+  kind: not-an-image-fault
+  fault: workload
+  leads_to: fewer graph sizes
+  log: |2
+    RuntimeError: NPU function error: AclmdlRICaptureBegin, error code is 207008
+    [Error]: Stream resources are insufficient.
+
+- url: https://github.com/llm-d/llm-d/issues/1269
+  kind: jit-toolchain-missing
+  fault: image
+  leads_to: cuobjdump
+  log: |2
+    Traceback (most recent call last):
+      File "/opt/venv/lib/python3.12/site-packages/vllm/utils/deep_gemm.py", line 10, in fp8_gemm_nt
+    RuntimeError: Assertion error (csrc/jit/kernel_runtime.hpp:45): exit_code == 0

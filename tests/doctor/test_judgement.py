@@ -1,5 +1,7 @@
 """Which of a log's errors is the cause, and which are none."""
 
+import re
+
 import pytest
 
 from kernelkiln.doctor.rulebook import context_phrases, rules
@@ -195,3 +197,36 @@ def test_every_rule_is_well_formed():
             assert not phrase.pattern.search(b""), phrase
             assert not {"<", "|"} & set(phrase.text), phrase
             assert phrase.text.count("*") <= 2, phrase
+
+
+@pytest.mark.parametrize(
+    ("log", "confidence"),
+    [
+        ("RuntimeError: The NVIDIA driver on your system is too old (found version 12020).", "certain"),
+        ("RuntimeError: CUDA driver version is insufficient for CUDA runtime version", "probable"),
+        ("ImportError: /x/site-packages/vllm/_C.abi3.so: undefined symbol: _ZN3c105checkEi", "certain"),
+        ("ImportError: /x/site-packages/vllm/_C.abi3.so: undefined symbol: _Z7my_gemmRN2at6TensorE", "possible"),
+        ("ImportError: /x/site-packages/vllm/_C.abi3.so: undefined symbol: my_gemm(at::Tensor&)", "possible"),
+    ],
+)
+def test_a_wording_that_has_other_causes_is_never_certain(read, log, confidence):
+    assert read(log).confidence == confidence
+
+
+def test_a_rule_that_hedges_its_cause_is_not_certain():
+    hedged = [rule for rule in rules() if re.search(r"most (likely|often)|as it may|as happens", rule.summary)]
+    assert hedged
+    assert [rule.name for rule in hedged if rule.confidence == "certain" and rule.kind != "unknown"] == []
+
+
+def test_an_error_that_no_rule_knows_does_not_clear_the_image_and_its_own_advice_comes_first(read):
+    found = read("FrobError: the frobnicator is cold. Please set FROB_WARM=1 in v1.2 and retry. Goodbye.")
+    assert "cannot tell whether the image is at fault" in found.summary
+    assert found.remedy.startswith('The log itself says: "Please set FROB_WARM=1 in v1.2 and retry". Otherwise')
+
+
+@pytest.mark.parametrize(
+    "after", ["Please open an issue about it.", "Traceback (most recent call last):\nTry another thing entirely."]
+)
+def test_boilerplate_and_another_messages_advice_are_not_quoted(read, after):
+    assert "itself says" not in read(f"FrobError: the frobnicator is cold\n{after}").remedy

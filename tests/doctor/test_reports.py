@@ -62,6 +62,7 @@ def test_a_report_gets_its_kind_and_quotes_its_log(read, report):
     if "package" in report:
         assert found.package == report["package"]
     assert found.evidence or found.kind == "unknown"
+    assert report.get("leads_to", "") in found.remedy
     assert "{" not in found.summary + found.remedy
     lines = report["log"].splitlines()
     for quote in found.evidence:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 from support.archives import distribution, write_files
+from support.connectors import vllm_source
 from support.toolkits import host_library
 
 from kernelkiln.records.findings import Waiver
@@ -141,3 +142,17 @@ def test_a_waiver_that_is_no_longer_needed(gate):
 
 def test_a_promise_of_no_arch_proves_nothing(gate):
     assert gate(promise=replace(PROMISE, arches=[])).code == 2
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "severities"),
+    [("", "", []), ("", "import lmcache.gone", ["warning"]), ("import lmcache.gone", "1 / 0", ["error", "error"])],
+)
+def test_vllms_connectors_are_imported_and_one_must_load(gate, folder, first, second, severities):
+    pair = [PromisedComponent(name, "1.0", [], jit=True) for name in ("vllm", "lmcache")]
+    files = vllm_source(first, second) | distribution("vllm", "1.0", {}) | distribution("lmcache", "1.0", {})
+    files |= {"lmcache/__init__.py": "", "pkg/_C.abi3.so": gate.extension("80 120")}
+    outcome = gate(files, replace(PROMISE, components=[*PROMISE.components, *pair]))
+    findings = outcome.json["findings"]
+    assert [each["severity"] for each in findings if "does not load" in each["message"]] == severities
+    assert outcome.code == ("error" in severities)

@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT
-from support.archives import OciImage
+from support.archives import OciImage, wheel
+from support.binaries import quick_fatbin
 from support.servers import free_port, push
 
 from kernelkiln.errors import InputError
@@ -261,3 +262,51 @@ def test_any_edit_of_a_lock_is_read_or_explained(start, length, inserted):
         assert error.remedy
     else:
         assert Lock.parse(read.text(), "lock") == read
+
+
+def test_an_upgrade_that_is_capped_names_the_package_and_its_remedy_works(kiln, packages):
+    packages.add_python("capper", "1.0", "2026-01-01", ["urllib3<2.1"])
+    packages.add_python("capper", "2.0", LATER, ["urllib3"])
+    packages.write_matrix(packages="[capper]")
+    kiln("lock")
+    said = kiln("lock", "--upgrade", "urllib3").out
+    assert "urllib3 did not move: it is capped by capper" in said
+    assert kiln(*re.search(r"`kiln (.*?)`", said)[1].split()).code == 0
+    assert version_of("urllib3") == "2.2"
+    assert "nothing newer fits" in kiln("lock", "--upgrade", "urllib3").out
+
+
+@pytest.mark.parametrize("is_the_default", [False, True])
+def test_as_of_does_not_apply_to_an_index_with_no_dates_and_lock_says_so(kiln, packages, is_the_default):
+    packages.add_python("kernels", "1.0+team", LATER, ["torch", "urllib3"])
+    undated = [{k: v for k, v in file.items() if k != "upload-time"} for file in packages.projects["kernels"][2:]]
+    if is_the_default:
+        packages.projects["kernels"] = undated
+    else:
+        packages.vendors["kernels"] = undated
+    indexes = None if is_the_default else f"[http://{packages.address}/vendor]"
+    packages.write_matrix(components="{}", packages="[kernels]", indexes=indexes)
+    outcome = kiln("lock")
+    assert "`as_of` does not apply to 1 package whose index gives no upload times: kernels" in outcome.err
+    assert (version_of("kernels"), version_of("urllib3")) == ("1.0+team", "2.1")
+
+
+def test_a_build_of_nixl_brings_the_package_that_is_imported(kiln, packages):
+    packages.add_python("nixl-cu12", "1.3", "2026-01-01")
+    packages.write_matrix(packages="[nixl-cu12]")
+    assert kiln("lock").code == 0
+    for name, needs in (("nixl-cu13", []), ("nixl", ["nixl-cu12==1.3", "nixl-cu13==1.3"])):
+        packages.add_python(name, "1.3", "2026-01-01", needs)
+    assert kiln("lock", "--check").code == 0
+    assert "nixl: added -> 1.3" in kiln("lock").out
+    assert lock().environments["runtime"].package("nixl-cu13") is None
+
+
+def test_audit_fetches_a_wheel_by_name_and_version(audit, packages, folder, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
+    built = wheel(folder, "ops", "1.0", {"ops/k.fatbin": quick_fatbin(90)})
+    packages.add_files("ops", {built.name: built.read_bytes()}, LATER)
+    assert audit("ops==1.0", "--arch", "h100").json["subject"] == built.name
+    assert audit("Ops == 1.0", "--arch", "a100").rules == ["missing-arch"]
+    assert "has no wheel of ops 2" in audit("ops==2").json["error"]["message"]
+    assert "is not one version" in audit("ops==1.*").json["error"]["message"]

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from support.connectors import vllm_source
 
 from kernelkiln.matrix import load_matrix
 
@@ -102,3 +103,41 @@ def test_a_layout_that_cannot_be_added_to_gets_the_row_to_paste(kiln):
     assert outcome.code == 2
     assert MATRIX.read_text() == text
     assert 'torch: "2.11.0"' in outcome.err
+
+
+def test_upstreams_own_pin_is_taken_with_the_overrides_that_it_needs(kiln, upstream):
+    day = "2026-07-12"
+    for name, version in (("otel", "1.0"), ("otel", "2.0"), ("numpy", "2.0")):
+        upstream.add_python(name, version, day)
+    pin = {"requirements/kv_connectors.txt": "lmcache == 0.5.3  # Its connector needs it.\nnixl\n", "PKG-INFO": ""}
+    upstream.add_python("vllm", "0.26.0", day, ["torch==2.11.0", "otel>=2", "numpy"], sdist=pin)
+    needs = ["otel<=1.0", "numpy<3"]
+    upstream.add_python("lmcache", "0.5.3", day, needs, {"PKG-INFO": "".join(f"Requires-Dist: {n}\n" for n in needs)})
+    settings = kiln("add", "vllm-0.26.0", "--json").json["settings"]
+    assert (settings["lmcache"], settings["overrides"]) == ("0.5.3", ["otel==2.0"])
+
+
+def test_a_pin_that_the_index_lacks_and_a_newest_that_does_not_fit_are_said(kiln, upstream):
+    upstream.add_python(
+        "vllm", "0.26.0", "2026-07-20", ["torch==2.11.0"], {"requirements/kv_connectors.txt": "lmcache==9"}
+    )
+    assert "asks for LMCache==9, and as of 2026-07-20 the index has none such" in kiln("add", "vllm-0.26.0").out
+    upstream.add_python("lmcache", "0.5.1.post1", "2026-07-11", ["torch<2"])
+    assert "LMCache 0.5.1.post1 does not resolve beside it, so the release has 0.5.1" in kiln("add", "vllm-0.25.0").out
+
+
+def test_an_lmcache_that_no_connector_can_load_is_left_out(kiln, upstream):
+    source = vllm_source("from lmcache.utils import gone")
+    upstream.add_python("vllm", "0.26.0", "2026-07-12", ["torch==2.11.0"], source)
+    upstream.add_python("lmcache", "0.5.3", "2026-07-12", sdist={"lmcache/utils.py": ""})
+    result = kiln("add", "vllm-0.26.0", "--json").json
+    assert "lmcache" not in result["settings"]
+    assert "imports gone from lmcache.utils" in result["notes"][0]
+
+
+def test_a_plugin_gets_a_row_for_its_platforms_targets(kiln, upstream):
+    upstream.add_python("vllm-ascend", "0.23.0", "2026-08-17")
+    assert "has no CANN target" in kiln("add", "vllm-ascend-0.23.0").err
+    MATRIX.write_text(BEFORE.replace("releases:", "    a2: {soc: ascend910b1, cpu: aarch64}\nreleases:"))
+    assert kiln("add", "vllm-ascend-0.23.0").code == 0
+    assert load_matrix().cell("ascend-0.23.0-a2").release.cann == "9.1.0"

@@ -13,10 +13,14 @@ from kernelkiln.scaffold.upstream import row_for
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("release", metavar="RELEASE", help="vllm-VERSION, or a version of NVIDIA Dynamo")
+    parser.add_argument(
+        "release", metavar="RELEASE", help="vllm-VERSION, vllm-ascend-VERSION, or a version of NVIDIA Dynamo"
+    )
     add_matrix_option(parser)
     parser.add_argument("--name", help="its name in the matrix; default: RELEASE")
-    parser.add_argument("--targets", default="", metavar="A,B", help="default: each on x86_64 that it can serve")
+    parser.add_argument(
+        "--targets", default="", metavar="A,B", help="default: each that it can serve; for CUDA, on x86_64"
+    )
     parser.add_argument("--python", default="3.12", help="default: %(default)s")
     parser.add_argument("--cuda", help="default: the one that its torch is built with")
     parser.add_argument("--as-of", type=_day, metavar="DAY", help="default: the day it was published")

@@ -78,27 +78,36 @@ def _update(matrix: Matrix, cells: list[Cell], arguments: argparse.Namespace) ->
         old = read_lock(matrix, cell)
         result = update_lock(matrix, cell, old, network, arguments.upgrade, runtime_only=arguments.runtime_only)
         say(*result.warnings)
-        resolved.append((cell, old, result.lock))
-    _require_locked(arguments.upgrade, [new for _, _, new in resolved])
+        resolved.append((cell, old, result.lock, result.held_back))
+    _require_locked(arguments.upgrade, [new for _, _, new, _ in resolved])
 
     # Only now, so that a failure above leaves every lock as it was.
     reports = []
-    for cell, old, new in resolved:
+    for cell, old, new, held_back in resolved:
         path = lock_path(matrix, cell)
         if new != old:
             write_atomically(path, new.text())
         changes = changed_packages(old, new) if old else []
         recompiles = will_recompile(cell.release, old, new) if old else []
-        reports.append({"path": str(path), "changes": list(map(asdict, changes)), "recompiles": recompiles})
+        reports.append(
+            {"path": str(path), "changes": list(map(asdict, changes)), "recompiles": recompiles, "held_back": held_back}
+        )
         if arguments.json:
             continue
         print(f"{path}: {'written' if new != old else 'up to date'}", *changes, sep="\n  ")
         for name in arguments.upgrade:
             if old and name not in {change.name.replace(" ", "-") for change in changes}:
-                print(f"  {name} did not move: {_WHY_NOT}")
+                print(f"  {name} did not move: {_why_not(name, held_back.get(name))}")
         if old and new != old:
             print(f"  will recompile: {', '.join(recompiles) or 'nothing'}")
     return reports
+
+
+def _why_not(name: str, holders: list[str] | None) -> str:
+    if not holders:
+        return _WHY_NOT
+    together = "".join(f" --upgrade {each}" for each in (name, *holders))
+    return f"it is capped by {' and '.join(holders)}. Run `kiln lock{together}`, or name a version in `overrides`"
 
 
 def _require_locked(names: list[str], locks: list[Lock]) -> None:

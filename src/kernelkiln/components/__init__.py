@@ -104,6 +104,9 @@ class Recipe:
     host_only: bool = False
     # What it needs at run time, where its metadata is for another build.
     requirements_file: str | None = None
+    # What a fork needs at run time, where only running its setup would tell, and those that its setup leaves out.
+    fork_requirements: tuple[str, ...] = ()
+    dropped_requirements: tuple[str, ...] = ()
     # Its repository, when it has no source archive. Each version is a tag with a `v`.
     git: str | None = None
     # Those that its source archive lacks: the URL and revision of each, by its path.

@@ -37,6 +37,14 @@ _PREFIX = re.compile(
 )
 
 _REMEDY = re.compile(rb" remedy: ([^\n\r\v]{1,400})")
+_ADVICE_LINES = 6
+_ADVICE = re.compile(
+    rb"(?<![\w'/-])(?:Please|Try|Consider|Disable|Enable|Set|Unset|Use|Pass|Run|Install|Reinstall|Upgrade|Reduce|Lower"
+    rb"|Increase|Decrease|Make sure|To (?:fix|avoid|resolve|allow)|You (?:can|may|should|need to)) (?:[^.]|\.(?=\S)){8,300}"
+)
+# What is said after every error of its kind, whatever the cause.
+_NO_ADVICE = re.compile(rb"(?i)LAUNCH_BLOCKING|CUDA_DSA|TORCHDYNAMO|TORCH_LOGS|(?:report|open|file) (?:an? |this)")
+_ANOTHER_MESSAGE = re.compile(rb'Traceback \(|File \\?"|[a-z](?:Error|Exception|Warning): |\b(?:INFO|WARNING|DEBUG)\b')
 _FRAME = re.compile(rb'File "([^"\n]{1,400})", line')
 _LIBRARY = re.compile(rb"(/[^\s:'\"]{1,400}\.so)[.0-9]*: (?:undefined symbol|symbol |version )")
 _INSTALLED = re.compile(r".*-packages/(?:nvidia/)?([A-Za-z]\w*)")
@@ -113,6 +121,19 @@ class Line:
         if not (match := _REMEDY.search(self._text, self._match_end, self._ceiling)):
             return None
         return _JSON_END.sub("", match[1].decode(errors="replace")).strip()
+
+    @property
+    def advice(self) -> str | None:
+        """A sentence of the same message that tells its reader what to do."""
+        # A collector's record ends in its own fields, after the escaped newline.
+        lines = re.split(rb"\v\"[^\n]*\n|\r?\n|[\r\v]", self._text[self._match_end : self._ceiling])[:_ADVICE_LINES]
+        for number, line in enumerate(lines):
+            if number and _ANOTHER_MESSAGE.search(line):
+                break
+            for match in _ADVICE.finditer(line):
+                if not _NO_ADVICE.search(match[0]):
+                    return _JSON_END.sub("", match[0].decode(errors="replace")).strip(" .")
+        return None
 
     @property
     def package(self) -> str | None:

@@ -60,11 +60,13 @@ def _first_cause(seen: Scan, setting: LogFacts, ranking: Ranking) -> tuple[Diagn
     if first.rule.kind in ("missing-arch", "toolkit-too-old", "ascend-mismatch") and "device" in setting.quotes:
         quotes.append(setting.quotes["device"])
     diagnosis = _by_rule(first.rule, quotes, next((s.package for s in agreeing if s.package), None))
-    if first.speaker is Speaker.PERSON and diagnosis.confidence == "certain":
+    is_a_guess = first.speaker is Speaker.PERSON or all(hit.is_suggestion for hit in agreeing if hit.rule is first.rule)
+    if is_a_guess and diagnosis.confidence == "certain":
         diagnosis = replace(diagnosis, confidence="probable")
     if echoes := [s for s in ranking.errors if s.rule.rank is Rank.CASCADE and s.rule is not first.rule]:
         diagnosis.notes.append(f"line {echoes[0].quote.line} reports the death, and is not its cause")
-    return diagnosis, first.values
+    advice = next((hit.advice for hit in agreeing if hit.advice), None)
+    return diagnosis, first.values | ({"advice": advice} if advice else {})
 
 
 def _agrees(hit: Match, first: Match) -> bool:
@@ -96,7 +98,7 @@ def _by_rule(rule: Rule, evidence: list[Quote], package: str | None = None) -> D
 
 
 def _no_error(seen: Scan, *, is_well: bool) -> Diagnosis:
-    summary = "nothing in it shows a failure"
+    summary = "no rule finds a failure in it"
     if seen.is_blank:
         summary = "the input is empty"
     elif is_well:

@@ -28,6 +28,11 @@ def completed(diagnosis: Diagnosis, setting: LogFacts, hints: Hints) -> Diagnosi
         cell, sentence, notes = advise(setting, hints, is_for_the_driver=is_for_the_driver)
         # Most who ask did not build the image, so what they can pull comes first.
         sentences = [sentence, f"Otherwise, {sentences[0]}", *sentences[1:]] if cell else [*sentences, sentence]
+    if "advice" in setting.values and "remedy" not in setting.values:
+        quoted = f'The log itself says: "{setting.values["advice"]}"'
+        # Where kiln knows no cause, that is the best there is.
+        is_unsure = diagnosis.confidence in (None, "possible")
+        sentences = [quoted, f"Otherwise, {sentences[0]}", *sentences[1:]] if is_unsure else [*sentences, quoted]
     return replace(
         diagnosis,
         summary=_filled(diagnosis.summary, diagnosis, setting),

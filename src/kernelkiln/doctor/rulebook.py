@@ -44,6 +44,8 @@ class Rule:
     confidence: Confidence = "certain"
     package: str | None = None
     unless: tuple[Phrase, ...] = ()
+    # Those of `says` that have other causes too.
+    suggests: tuple[Phrase, ...] = ()
     near: tuple[Phrase, ...] = ()
     when: str | None = None
     never_when: str | None = None
@@ -75,7 +77,8 @@ def context_phrases(section: str) -> dict[str, tuple[Phrase, ...]]:
 
 def _rule(row: Row, order: int) -> Rule:
     fields: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in row.items()}
-    fields |= {key: phrases_of(row.get(key, [])) for key in ("says", "unless", "near")}
+    fields |= {key: phrases_of(row.get(key, [])) for key in ("says", "suggests", "unless", "near")}
+    fields["says"] += fields["suggests"]
     fields |= {"rank": Rank[row.get("rank", "cause").upper()], "order": order}
     return Rule(**fields)
 

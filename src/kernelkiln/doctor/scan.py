@@ -31,6 +31,8 @@ class Match:
     quote: Quote
     package: str | None
     values: dict[str, str]
+    is_suggestion: bool = False
+    advice: str | None = None
 
 
 class Fact(NamedTuple):
@@ -157,9 +159,8 @@ class _Scanner:
             values = window.values(match)
             if rule.relays_remedy and (remedy := line.remedy):
                 values["remedy"] = remedy
-            self._scan.hits.append(
-                Match(rule, line.speaker, position, line_start, window.quote(line), line.package, values)
-            )
+            seen = window.quote(line), line.package, values, phrase in rule.suggests, line.advice
+            self._scan.hits.append(Match(rule, line.speaker, position, line_start, *seen))
 
     def _take_facts(self, window: _Window, name: str, phrase: Phrase) -> None:
         if self._kept[name, phrase.text, None] >= MOST_MATCHES:

@@ -14,9 +14,9 @@ from packaging.version import Version
 from kernelkiln import __version__
 from kernelkiln.audit import Policy, Report, audit
 from kernelkiln.audit.inventory import Package
-from kernelkiln.errors import InputError
+from kernelkiln.errors import InputError, Severity
 from kernelkiln.files import read_text
-from kernelkiln.gate.imports import ahead_of_time_error, import_error
+from kernelkiln.gate.imports import ahead_of_time_error, connector_errors, import_error
 from kernelkiln.hardware import Accelerator
 from kernelkiln.platforms import Platform, parse_device, platform_of
 from kernelkiln.records.findings import (
@@ -75,8 +75,15 @@ def check_environment(
         ahead_of_time = records.get(component.name, {}).get("ahead_of_time", [])
         found = list(_absences(component, report, has_kernels=bool(ahead_of_time)))
         faults += found or (_failed_imports(component, report, environment, ahead_of_time) if can_import else ())
-    faults += [*_undeclared(promise, report), *_foreign(platform, report)]
     not_checked = report.not_checked + ([] if can_import else ["that each component imports, which needs CANN"])
+    if len(pair := [each for each in promise.components if each.name in ("vllm", "lmcache")]) == 2:
+        # Where vLLM is only a host, its platform's plugin needs the device to be imported.
+        can_connect = not faults and not any(each.host_only for each in pair)
+        if connectors := connector_errors(environment, platform) if can_connect else {}:
+            faults += _failed_connectors(connectors)
+        else:
+            not_checked.append("that vLLM's connectors to LMCache import")
+    faults += [*_undeclared(promise, report), *_foreign(platform, report)]
     return replace(report, subject=promise.cell, findings=[*faults, *report.findings], not_checked=not_checked)
 
 
@@ -143,6 +150,18 @@ def _failed_imports(
         ahead_of_time and (error := ahead_of_time_error(environment, ahead_of_time, platform))
     ):
         yield _fault(component, IMPORT_FAILED, error, remedy)
+
+
+def _failed_connectors(errors: Mapping[str, str | None]) -> Iterator[Finding]:
+    """A team serves with one of them, so it is an error only when none loads."""
+    working = [name for name, error in errors.items() if not error]
+    severity: Severity = "warning" if working else "error"
+    remedy = (
+        f"serve with {' or '.join(working)}" if working else "use the LMCache that `kiln add` chooses for this vLLM"
+    )
+    for name, error in errors.items():
+        if error:
+            yield Finding(IMPORT_FAILED, severity, "lmcache", None, None, f"{name} does not load: {error}", remedy)
 
 
 def _modules_with_kernels(package: Package) -> list[str]:

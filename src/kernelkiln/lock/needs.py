@@ -12,6 +12,7 @@ from packaging.version import Version
 
 from kernelkiln.matrix import Component, Release
 from kernelkiln.matrix.extend import requirement_name
+from kernelkiln.matrix.faults import implied_overrides
 from kernelkiln.platforms.parts import Role
 from kernelkiln.records.lock import Environment, Request, Source
 
@@ -76,6 +77,7 @@ def _overrides(release: Release) -> dict[str, str]:
     """The matrix's, and the recipes' for other packages, each with its package's name."""
     given = {text: requirement_name(text) for text in release.overrides}
     own = {text: requirement_name(text) for component in release.components for text in component.recipe.overrides}
+    own |= {name: name for name in implied_overrides(release)}
     return given | {text: name for text, name in own.items() if name not in given.values()}
 
 

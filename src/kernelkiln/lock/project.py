@@ -12,11 +12,13 @@ from dataclasses import dataclass
 from email.parser import HeaderParser
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import tomli
 from packaging.requirements import InvalidRequirement, Requirement
 
 from kernelkiln.build_scripts.apply_patches import failure
+from kernelkiln.components import Recipe
 from kernelkiln.errors import InputError
 from kernelkiln.files import decode
 from kernelkiln.lock import cmake
@@ -89,6 +91,14 @@ def files_in_archive(archive: Path, extra: Sequence[str] = ()) -> Files:
     return files
 
 
+def python_globs(package: str) -> list[str]:
+    return [f"{package}/*.py", f"{package}/*.pyi"]
+
+
+def only_python(files: Files) -> Files:
+    return {name: data for name, data in files.items() if name.endswith((".py", ".pyi"))}
+
+
 def write_files(folder: Path, files: Files) -> None:
     folder.mkdir()
     for name, data in files.items():
@@ -96,7 +106,12 @@ def write_files(folder: Path, files: Files) -> None:
         (folder / name).write_bytes(data)
 
 
-def read_project(component: Component, files: Files) -> Project:
+def also_read(component: Component) -> list[str]:
+    """Globs of the files that may say what it needs at run time."""
+    return ["requirements*.txt"] if component.is_fork or component.recipe.requirements_file else []
+
+
+def read_project(component: Component, files: Files, cuda_major: str = "") -> Project:
     texts = {
         name: decode(data, f"{name} of {component.name}")
         for name, data in _patched(files, patches_to_build_files(component)).items()
@@ -105,11 +120,14 @@ def read_project(component: Component, files: Files) -> Project:
         pyproject = tomli.loads(texts.get("pyproject.toml", ""))
         build_requires = _normalised(pyproject.get("build-system", {}).get("requires", ()))
         requires = _runtime_requirements(pyproject.get("project"), texts.get("PKG-INFO"))
-        if listed := texts.get(component.recipe.requirements_file or ""):
-            requires = _normalised(filter(None, (line.partition("#")[0].strip() for line in listed.splitlines())))
+        if listed := [name for name in _requirement_files(component, pyproject, cuda_major) if name in texts]:
+            lines = [line for name in listed for line in listed_requirements(texts, name)]
+            requires = _as_its_setup_would(_normalised(lines), component.recipe, cuda_major)
     except (tomli.TOMLDecodeError, InvalidRequirement, AttributeError, TypeError) as error:
         place = f"{component.path}/pyproject.toml" if component.path else None
-        raise InputError(f"the pyproject.toml of {component.name} cannot be read: {error}", "fix it", place) from None
+        raise InputError(
+            f"the pyproject.toml or requirements of {component.name} cannot be read: {error}", "fix it", place
+        ) from None
     externals = cmake.read_externals(texts, component.recipe.cmake_variables)
     return Project(build_requires, requires, cmake.ROOT in texts, externals)
 
@@ -129,6 +147,19 @@ def listed_requirements(texts: Mapping[str, str], name: str, _above: tuple[str, 
     return found
 
 
+def _requirement_files(component: Component, pyproject: Mapping[str, Any], cuda_major: str) -> list[str]:
+    if component.recipe.requirements_file:
+        return [component.recipe.requirements_file]
+    dynamic = pyproject.get("tool", {}).get("setuptools", {}).get("dynamic", {}).get("dependencies", {}).get("file", [])
+    by_recipe = [name.format(cuda_major=cuda_major) for name in component.recipe.fork_requirements]
+    return ([dynamic] if isinstance(dynamic, str) else dynamic) or by_recipe if component.is_fork else []
+
+
+def _as_its_setup_would(requirements: Sequence[str], recipe: Recipe, cuda_major: str) -> tuple[str, ...]:
+    kept = (text for text in requirements if Requirement(text).name not in recipe.dropped_requirements)
+    return tuple(text.replace("[cu13]", f"[cu{cuda_major}]") if cuda_major else text for text in kept)
+
+
 def _patched(files: Files, patches: Sequence[Patch]) -> Files:
     if not patches:
         return files
@@ -145,6 +176,10 @@ def _patched(files: Files, patches: Sequence[Patch]) -> Files:
 def _runtime_requirements(project: Mapping[str, Sequence[str]] | None, metadata: str | None) -> tuple[str, ...] | None:
     if project is not None and "dependencies" not in project.get("dynamic", ()):
         return _normalised(project.get("dependencies", ()))
+    return metadata_requirements(metadata)
+
+
+def metadata_requirements(metadata: str | None) -> tuple[str, ...] | None:
     listed = HeaderParser().parsestr(metadata or "").get_all("Requires-Dist")
     return _normalised(text for text in listed if "extra ==" not in text) if listed else None
 

@@ -27,6 +27,7 @@ from kernelkiln.text import without_credentials
 GLIBC = "2.35"
 
 _KEPT_UV_VARIABLES = ("UV_CACHE_DIR", "UV_HTTP_", "UV_INDEX_", "UV_KEYRING_PROVIDER")
+_SIGN_OF_NO_DATE = "publish time"
 _SIGNS_OF_NO_NETWORK = ("Failed to fetch", "error sending request", "Failed to download", "could not be queried")
 
 
@@ -51,6 +52,8 @@ class PythonResolver:
         self.cpu = cpu
         # What a version requires, where uv could only learn it by compiling the package.
         self.requirements_of: dict[tuple[str, str], Sequence[str]] = {}
+        # The packages that were resolved with no regard to a cutoff, because their index gives no upload times.
+        self.undated: set[str] = set()
 
     def resolve(
         self,
@@ -58,7 +61,7 @@ class PythonResolver:
         cutoff: datetime | None,
         *,
         later_cutoffs: Mapping[str, datetime] = {},
-        prefer: Iterable[Package] = (),
+        prefer: Sequence[Package] = (),
         replace: Mapping[str, str] = {},
         leave_out: Collection[str] = (),
     ) -> list[Package]:
@@ -74,7 +77,29 @@ class PythonResolver:
         settings = f"exclude-dependencies = {json.dumps([*replace, *sorted(leave_out)])}\n" + _metadata(
             self.requirements_of
         )
-        return list(map(_package, self._compile(request, options, settings, prefer)))
+
+        def compile_(undated: Collection[str]) -> list[Package]:
+            exempt = [word for name in sorted(undated) for word in ("--exclude-newer-package", f"{name}=false")]
+            packages = list(map(_package, self._compile(request, [*options, *exempt], settings, prefer)))
+            self.undated |= {package.name for package in packages if package.name in undated}
+            return packages
+
+        # uv passes over a file with no date, and would take the same name from the next index without a word.
+        if cutoff and (self.indexes or self.network.extra_python_indexes):
+            return compile_(self._without_dates(request, settings))
+        try:
+            return compile_(())
+        except InputError as error:
+            if cutoff and _SIGN_OF_NO_DATE in error.message and (undated := self._without_dates(request, settings)):
+                return compile_(undated)
+            raise
+
+    def _without_dates(self, request: Request, settings: str) -> set[str]:
+        try:
+            entries = self._compile(request, [], settings, ())
+        except InputError:
+            return set()
+        return {entry["name"] for entry in entries if _published(entry).day is None}
 
     def locate(self, versions: Mapping[str, str], python: str, *, patient: bool = True) -> dict[str, Published]:
         """Ask the index, past every cache, for exactly these versions of these packages."""
@@ -85,11 +110,12 @@ class PythonResolver:
         entries = self._compile(request, ["--no-deps", "--refresh"], settings, (), env)
         return {entry["name"]: _published(entry) for entry in entries}
 
-    def newest(self, name: str, python: str, specifiers: str = "") -> str:
+    def newest(self, name: str, python: str, specifiers: str = "", day: str | None = None) -> str:
         """Its newest version that is no pre-release."""
         request = Request(manager="python", requirements=(name + specifiers,), python=python)
         settings = f'[[dependency-metadata]]\nname = "{name}"\n'
-        return str(self._compile(request, ["--no-deps", "--refresh"], settings, ())[0]["version"])
+        options = ["--no-deps", "--refresh", *(["--exclude-newer", end_of(day).isoformat()] if day else [])]
+        return str(self._compile(request, options, settings, ())[0]["version"])
 
     def published(self, name: str, version: str, python: str) -> Published | None:
         try:

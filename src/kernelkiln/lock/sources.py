@@ -23,18 +23,37 @@ from kernelkiln.records.lock import FilePin, GitPin, Source
 from kernelkiln.text import without_credentials
 
 
-def fingerprint(component: Component, folder: Path) -> str:
+def fingerprint(component: Component, release: Release, folder: Path) -> str:
     """Changes when the component's files would have to be read again. Needs no network."""
+    return fingerprints(component, release, folder)[0]
+
+
+def fingerprints(component: Component, release: Release, folder: Path) -> list[str]:
+    """Today's, and then the one from before a fork's requirement files were read, whose locks are still current."""
+    major = _cuda_major(release)
+    reads_more = component.git and not component.recipe.git and component.recipe.fork_requirements
+    listed = [file] if (file := component.recipe.requirements_file) else []
+    return [
+        _fingerprint(component, folder, project.also_read(component), major, *([major] if reads_more else [])),
+        _fingerprint(component, folder, listed, major),
+    ]
+
+
+def _fingerprint(component: Component, folder: Path, extra: Sequence[str], cuda_major: str, *more: str) -> str:
     patches = [patch.sha256 for patch in project.patches_to_build_files(component)]
     # Not the files of a local folder themselves, so that only an edit to what they declare makes the lock stale.
-    files = project.files_in_folder(folder / component.path, _also_read(component)) if component.path else None
-    local = None if files is None else project.read_project(component, files)
+    files = project.files_in_folder(folder / component.path, extra) if component.path else None
+    local = None if files is None else project.read_project(component, files, cuda_major)
     declared = local and (local.build_requires, local.requires, local.uses_cmake)
     externals = (
         [(pin.name, pin.url, pin.revision, pin.submodules) for pin in local.externals.found.values()] if local else ()
     )
-    inputs = (component.version, component.git, component.commit, component.ref, patches, declared, externals)
+    inputs = (component.version, component.git, component.commit, component.ref, patches, declared, externals, *more)
     return hashlib.sha256(repr(inputs).encode()).hexdigest()
+
+
+def _cuda_major(release: Release) -> str:
+    return (release.cuda or "").partition(".")[0]
 
 
 class SourceResolver:
@@ -46,7 +65,7 @@ class SourceResolver:
         self.warnings: list[Problem] = []
 
     def refresh(self, component: Component, old: Source | None, *, moving: bool) -> Source:
-        current = fingerprint(component, self.folder)
+        current = fingerprint(component, self.release, self.folder)
         is_current = old and old.fingerprint == current and not moving and not (old.git and old.git.unresolved)
         source = old if old and is_current else self._read(component, current, old, moving)
         with ThreadPoolExecutor() as pool:
@@ -60,7 +79,7 @@ class SourceResolver:
         version = Version(component.version).public if component.is_fork else component.version
         published = self.python.published(component.distribution, version, self.release.python)
         sdist_sha256, pin, recipe = None, None, component.recipe
-        extra = _also_read(component)
+        extra = project.also_read(component)
         if component.path:
             files = project.files_in_folder(self.folder / component.path, extra)
         elif component.git:
@@ -80,12 +99,17 @@ class SourceResolver:
             remedy = "check the version, give its source as `git` or `path`, or set `prebuilt: true`"
             raise InputError(f"the index has no source archive of {component.distribution} {version}", remedy)
 
-        declared = project.read_project(component, files)
+        declared = project.read_project(component, files, _cuda_major(self.release))
         for name, address in () if recipe.host_only else declared.externals.unreadable.items():
             message = f"{component.name} downloads `{name}` from {without_credentials(address)}, which cannot be pinned"
             remedy = "the compile has no network, so if it needs that, patch it to a GIT_REPOSITORY and a GIT_TAG"
             self.warnings.append(Problem(message, remedy, None, "warning"))
         by_the_wheel = published and published.wheels and (declared.requires is None or component.is_as_published)
+        if component.is_fork and declared.requires is None and files:
+            taken = f"those of the published {version} are taken" if by_the_wheel else "none are locked"
+            message = f"only running its setup would tell which packages {component.name} needs, so {taken}"
+            remedy = "declare its `dependencies` in its pyproject.toml, or list them under the release's `packages`"
+            self.warnings.append(Problem(message, remedy, None, "warning"))
         lacking = recipe.submodules if sdist_sha256 else {}
         externals = [git_pin(PurePosixPath(path).name, url, revision) for path, (url, revision) in lacking.items()]
         externals += [] if recipe.host_only else declared.externals.found.values()
@@ -100,6 +124,19 @@ class SourceResolver:
             externals=tuple(_as_before(pin, old if not moving else None) for pin in externals),
             files=tuple(FilePin.model_validate({"sha256": hashes.get(row["address"]), **row}) for row in recipe.files),
         )
+
+    def python_files(self, component: Component, source: Source | None) -> project.Files | None:
+        """Its package's sources and stubs, before any patch. None where there is nothing to read them from."""
+        globs = project.python_globs(component.recipe.package)
+        if component.path:
+            files = project.files_in_folder(self.folder / component.path, globs)
+        elif source and source.git:
+            files = self._check_out(source.git, globs)[1] if source.git.commit else {}
+        else:
+            published = self.python.published(component.distribution, component.version, self.release.python)
+            sha256, url = (published and published.sdist) or ("", "")
+            files = project.files_in_archive(cached_download(url, sha256, self.network), globs) if url else {}
+        return project.only_python(files) or None
 
     def _check_out(self, pin: GitPin, extra: Sequence[str] = ()) -> tuple[GitPin, project.Files]:
         git.list_refs(pin.url, ["HEAD"], self.network)
@@ -134,10 +171,6 @@ class SourceResolver:
 
     def _command(self, condition: str) -> str:
         return f"run `kiln lock {self.release.name}` where {condition}"
-
-
-def _also_read(component: Component) -> list[str]:
-    return [file] if (file := component.recipe.requirements_file) else []
 
 
 def _as_before(pin: GitPin, old: Source | None) -> GitPin:

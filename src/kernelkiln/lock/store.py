@@ -8,7 +8,7 @@ from pathlib import Path
 from kernelkiln.errors import InputError
 from kernelkiln.files import read_text
 from kernelkiln.lock import needs
-from kernelkiln.lock.sources import fingerprint
+from kernelkiln.lock.sources import fingerprints
 from kernelkiln.matrix import Cell, Matrix, Release
 from kernelkiln.records.lock import Lock, Request
 
@@ -46,7 +46,7 @@ def why_stale(matrix: Matrix, cell: Cell, lock: Lock | None) -> str | None:
     changes += [
         f"the source of {name} {'has changed' if name in sources else 'is new'}"
         for name, component in compiled.items()
-        if name not in sources or sources[name].fingerprint != fingerprint(component, matrix.folder)
+        if name not in sources or sources[name].fingerprint not in fingerprints(component, cell.release, matrix.folder)
     ]
     requests = needs.shared_requests(cell.release, sources)
     if runtime := lock.environments.get(needs.RUNTIME):

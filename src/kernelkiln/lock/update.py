@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from functools import partial
 
@@ -15,6 +16,7 @@ from kernelkiln.errors import InputError, KilnError, Problem
 from kernelkiln.host.network import NetworkSettings
 from kernelkiln.lock import needs
 from kernelkiln.lock.conda import CondaResolver
+from kernelkiln.lock.connectors import connector_warnings
 from kernelkiln.lock.python import PythonResolver, end_of
 from kernelkiln.lock.sources import SourceResolver
 from kernelkiln.lock.store import base_images
@@ -24,15 +26,22 @@ from kernelkiln.matrix.extend import requirement_name
 from kernelkiln.oci.reference import Reference
 from kernelkiln.oci.registry import Registry
 from kernelkiln.records.lock import Base, Environment, Lock, Package, Request, Source, Upgrade
+from kernelkiln.text import count
 
 # What `--upgrade` calls the base images.
 BASE_NAMES = {"build-base": "build", "runtime-base": "runtime"}
+
+_MOST_NAMED = 8
+# As in "a==1.0 depends on b<2", "all versions of a depend on b<2" and "a>=1 depends on c and b<2".
+_DEPENDS_ON = r"([a-z0-9][\w.-]*)\S* depends? on (?:\S+ and )?{}(?![\w.-])"
 
 
 @dataclass(frozen=True)
 class LockUpdate:
     lock: Lock
     warnings: tuple[Problem, ...]
+    # For each package that an upgrade did not move, those that keep it from a newer version.
+    held_back: Mapping[str, list[str]] = field(default_factory=dict)
 
 
 def update_lock(
@@ -93,7 +102,25 @@ def update_lock(
         environments=environments,
     )
     _require_component_files(matrix, cell, lock)
-    return LockUpdate(lock, (*reader.warnings, *_warnings(cell, lock)))
+    warnings = [*reader.warnings, *_warnings(cell, lock)]
+    if undated := sorted(resolver.python.undated):
+        named = ", ".join(undated[:_MOST_NAMED]) + (", ..." if len(undated) > _MOST_NAMED else "")
+        message = (
+            f"`as_of` does not apply to {count(len(undated), 'package')} whose index gives no upload times: {named}"
+        )
+        warnings.append(Problem(message, "nothing to do: the lock pins the newest that fit", None, "warning"))
+    if old is None or _pair_in(old) != _pair_in(lock):
+        warnings += connector_warnings(release, lambda each: reader.python_files(each, sources.get(each.name)))
+    runtime, before = environments[needs.RUNTIME], old.environments.get(needs.RUNTIME) if old else None
+    unmoved = [
+        package for name in upgrade if (package := runtime.package(name)) and before and before.package(name) == package
+    ]
+    return LockUpdate(lock, tuple(warnings), {each.name: resolver.holding_back(runtime, each, now) for each in unmoved})
+
+
+def _pair_in(lock: Lock) -> list[object]:
+    runtime = lock.environments.get(needs.RUNTIME)
+    return [(lock.sources.get(name), runtime and runtime.package(name)) for name in ("vllm", "lmcache")]
 
 
 def _is_runtime(environment: str) -> bool:
@@ -110,7 +137,7 @@ class _Resolver:
         self.conda = CondaResolver(network, cell.target.cpu)
 
     def refresh(self, name: str, request: Request, old: Environment | None, moving: Collection[str]) -> Environment:
-        if old and old.request == request and not any(map(old.package, moving)):
+        if old and old.request == request and not any(map(old.package, moving)) and not self._companions(old.packages):
             return old.model_copy(update={"packages": tuple(map(self.vendors.retried, old.packages))})
         cutoff = end_of(request.as_of) if request.as_of else None
         later_cutoffs = {
@@ -125,7 +152,7 @@ class _Resolver:
             packages = self.conda.resolve(request, cutoff, later_cutoffs=later_cutoffs, prefer=prefer)
         else:
             packages = self._resolve_python(
-                request, partial(self.python.resolve, request, cutoff, later_cutoffs=later_cutoffs), prefer
+                request, partial(self.python.resolve, cutoff=cutoff, later_cutoffs=later_cutoffs), prefer
             )
             packages = self.vendors.in_place_of(packages, request.no_deps_pins, old)
         return Environment(request=request, packages=tuple(self._own_share(name, packages)))
@@ -140,16 +167,38 @@ class _Resolver:
             p.model_copy(update={"version": Version(p.version).public}) if p.from_vendor or p.unresolved else p
             for p in prefer
         ]
-        packages = resolve(prefer=prefer, leave_out=left_out)
+        packages = resolve(request, prefer=prefer, leave_out=left_out)
+        if companions := self._companions(packages):
+            with suppress(InputError):
+                wider = _also_asking(request, *companions)
+                packages, request = resolve(wider, prefer=packages, leave_out=left_out), wider
+                prefer = packages
         while more := {package.name for package in packages if is_foreign(package.name)} - left_out:
             left_out |= more
-            packages = resolve(prefer=prefer, leave_out=left_out)
+            packages = resolve(request, prefer=prefer, leave_out=left_out)
         if swaps := {name: twin for name, twin in _for_another_toolkit(self.release, packages).items() if twin}:
             # With no such build to take its place, the other major's stays, and draws a warning.
             with suppress(InputError):
                 kept = [package for package in packages if package.name not in swaps]
-                packages = resolve(prefer=kept, leave_out=left_out, replace=swaps)
+                packages = resolve(request, prefer=kept, leave_out=left_out, replace=swaps)
         return packages
+
+    def _companions(self, packages: Sequence[Package]) -> list[str]:
+        return self.release.platform.build.missing_companions({each.name: each.version for each in packages})
+
+    def holding_back(self, runtime: Environment, package: Package, now: datetime) -> list[str]:
+        """Ask for a newer one outright, and see which packages uv blames."""
+        request = _also_asking(runtime.request, f"{package.name}>{package.version}")
+        cutoff = end_of(request.as_of) if request.as_of else None
+        later = {name: upgrade.until for name, upgrade in self.upgrades.items()} | {package.name: now}
+        resolve = partial(self.python.resolve, cutoff=cutoff, later_cutoffs=later)
+        kept = [each for each in runtime.packages if each != package]
+        try:
+            moved = {(each.name, each.version) for each in self._resolve_python(request, resolve, kept)}
+        except InputError as error:
+            said = " ".join(error.message.split())
+            return sorted(set(re.findall(_DEPENDS_ON.format(re.escape(package.name)), said)) & {p.name for p in kept})
+        return [each.name for each in kept if (each.name, each.version) not in moved]
 
     def _own_share(self, name: str, packages: Sequence[Package]) -> list[Package]:
         """torch's gigabytes are one layer that all components build on. Each adds only its small packages."""
@@ -161,6 +210,10 @@ class _Resolver:
                 p for p in packages if p.name not in self.in_torch_layer and self.release.component(p.name) != itself
             ]
         return list(packages)
+
+
+def _also_asking(request: Request, *requirements: str) -> Request:
+    return request.model_copy(update={"requirements": (*request.requirements, *requirements)})
 
 
 def _for_another_toolkit(release: Release, packages: Sequence[Package]) -> dict[str, str | None]:

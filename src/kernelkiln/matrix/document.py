@@ -35,6 +35,8 @@ class _Node:
     size: int = 1
     depth: int = 0
     key_lines: dict[str, int] = field(default_factory=dict)
+    # It was written as `null` or `~`, and not merely left empty.
+    says_null: bool = False
 
     def plain(self) -> Any:
         if isinstance(self.value, dict):
@@ -74,6 +76,15 @@ class Document:
             else:
                 break
         return line
+
+    def nulls_in(self, key: Key) -> list[str]:
+        """The keys of the mapping at `key` that say `null`."""
+        node = self._root
+        for part in key:
+            if not isinstance(node.value, dict) or part not in node.value:
+                return []
+            node = node.value[str(part)]
+        return [name for name, child in node.value.items() if child.says_null] if isinstance(node.value, dict) else []
 
     def place(self, key: Key) -> str:
         return f"{self.path}:{self.line(key)}"
@@ -138,6 +149,7 @@ class Document:
             return self._anchors[event.anchor]
         if isinstance(event, yaml.ScalarEvent):
             node = _Node(_scalar(event), line)
+            node.says_null = node.value is None and bool(event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
             node = self._sequence(line, depth)
         else:

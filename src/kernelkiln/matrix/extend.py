@@ -30,6 +30,8 @@ class MergedSettings:
     values: dict[str, Any] = field(default_factory=dict)
     components: dict[str, dict[str, Any]] = field(default_factory=dict)
     origins: dict[str, Key] = field(default_factory=dict)
+    # The components that were set to null, which nothing may imply.
+    dropped: set[str] = field(default_factory=set)
     # The releases that it is made of, or None when the chain is broken.
     lineage: list[str] | None = None
 
@@ -68,6 +70,7 @@ def _lineage(name: str, releases: Mapping[str, ReleaseSection], document: Docume
 
 
 def _apply(settings: MergedSettings, section: ReleaseSection, key: Key, document: Document) -> None:
+    _drop_nulls(settings, key, document)
     for name in section.model_fields_set - {"extends", "components", *_SHORT_FORMS}:
         value = getattr(section, name)
         if name in _MERGED_BY_PACKAGE:
@@ -91,6 +94,23 @@ def _apply(settings: MergedSettings, section: ReleaseSection, key: Key, document
             message = f"`{short}` is given both here and under `components`"
             document.report((*key, short), message, "keep one of the two")
         _apply_component(settings, name, short_form, (*key, short))
+
+
+def _drop_nulls(settings: MergedSettings, key: Key, document: Document) -> None:
+    """`null` takes back what the release would have inherited."""
+    own = document.nulls_in(key)
+    named = [*(name for name in own if name in _SHORT_FORMS), *document.nulls_in((*key, "components"))]
+    for name in (component_name(canonicalize_name(each)) for each in named):
+        settings.components.pop(name, None)
+        settings.dropped.add(name)
+    for name in own:
+        settings.values.pop(name, None)
+    for written, component in [
+        *(((*key, short), short) for short in _SHORT_FORMS),
+        *(((*key, "components", n), n) for n in settings.components),
+    ]:
+        for setting in document.nulls_in(written):
+            settings.components.get(canonicalize_name(component), {}).pop(setting, None)
 
 
 def _apply_component(settings: MergedSettings, name: str, section: ComponentSection, key: Key) -> None:

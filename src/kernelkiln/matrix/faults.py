@@ -26,6 +26,22 @@ def is_overridden(release: Release, package: str | None) -> bool:
 
 def faults_of(component: Component, release: Release) -> list[Row]:
     """The known faults of this version whose other conditions the release meets, and that no patch of kiln's cures."""
+    return [
+        fault
+        for fault in _that_apply(component, release)
+        if not is_overridden(release, fault.get("unless_overridden"))
+        and not ((cure := _cure(component, fault)) and any(cure.content == own.content for own in component.patches))
+    ]
+
+
+def implied_overrides(release: Release) -> list[str]:
+    """Packages without which one of the release's own overrides cannot settle a known conflict."""
+    faults = (fault for component in release.components for fault in _that_apply(component, release))
+    settled = (fault for fault in faults if is_overridden(release, fault.get("unless_overridden")))
+    return [name for fault in settled for name in fault.get("overridden_with_it", ())]
+
+
+def _that_apply(component: Component, release: Release) -> list[Row]:
     present = fixed_versions(release) | {"cuda": release.cuda, "python": release.python}
     for requirement in map(Requirement, release.packages):
         exact = [s.version for s in requirement.specifier if s.operator == "==" and "*" not in s.version]
@@ -35,12 +51,10 @@ def faults_of(component: Component, release: Release) -> list[Row]:
         fault
         for fault in rows_for(component.version, component_table(component.name).get("faults", ()))
         if not fault.get("compiled" if component.prebuilt else "prebuilt")
-        and not is_overridden(release, fault.get("unless_overridden"))
         and all(
             (version := present.get(name)) and version_in(version, versions)
             for name, versions in fault.get("beside", {}).items()
         )
-        and not ((cure := _cure(component, fault)) and any(cure.content == own.content for own in component.patches))
     ]
 
 

@@ -33,6 +33,9 @@ _SECTIONS: dict[str | int, type[Section]] = {
 def validate(document: Document) -> tuple[MatrixSection, set[Key]]:
     """The matrix less its faulty values, and the keys of those, which are not to be called missing."""
     data = _without_empty({key: value for key, value in document.data.items() if not key.startswith("x-")})
+    for name, release in data["releases"].items() if isinstance(data.get("releases"), dict) else ():
+        for dropped in document.nulls_in(("releases", name, "components")):
+            del release["components"][dropped]
     faulty: set[Key] = set()
     while True:
         try:

@@ -174,7 +174,12 @@ def _add_implied(settings: extend.MergedSettings, platform: str) -> None:
     for parent, given in list(settings.components.items()):
         for name, version in implied_components(parent, given["version"]).items() if "version" in given else ():
             recipe = recipe_for(name, version)
-            if recipe.distribution not in overridden and platform in (recipe.platforms or [platform]):
+            is_dropped = name in settings.dropped and name not in settings.components
+            if (
+                recipe.distribution not in overridden
+                and platform in (recipe.platforms or [platform])
+                and not is_dropped
+            ):
                 settings.components[name] = {"version": version} | settings.components.get(name, {})
                 settings.origins.setdefault(f"components.{name}", settings.origin(f"components.{parent}"))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -14,6 +14,7 @@ from kernelkiln.matrix.extend import MergedSettings
 from kernelkiln.matrix.faults import faults_of, fixed_versions
 from kernelkiln.matrix.model import Component, Release, Target
 from kernelkiln.platforms import PLATFORMS, platform_of
+from kernelkiln.platforms.bases import NEWER_BASE, lacks_apt
 from kernelkiln.tables import Row, version_in
 
 # kiln itself runs on the image's Python.
@@ -67,10 +68,24 @@ class ReleaseRules:
             return
         if platform_of(target.hardware[0]) is platform:
             self._check_hardware(target, key)
+            for image in filter(lacks_apt, self._bases(target).values()):
+                message = f"{image} has no apt-get, with which the Dockerfile installs system packages"
+                self.report(
+                    self.origin("base"), message, f"use Debian or Ubuntu: set `base: {NEWER_BASE}`", warning=True
+                )
         else:
             has = "a `soc`" if target.soc else f"{platform_of(target.hardware[0]).title} `arches`"
             message = f"target `{target.name}` has {has}, but release `{self.release.name}` is for `{platform.name}`"
             self.report(key, message, "remove it from this release's targets")
+
+    def _base_settings(self, target: Target) -> dict[str, Any]:
+        given = self.settings.get("base", {})
+        return dict(given | (given.get(target.cpu) or {}))
+
+    def _bases(self, target: Target) -> dict[str, str]:
+        """Those that the matrix names, by role."""
+        base = self._base_settings(target)
+        return {role: base[role] for role in ("build", "runtime") if base.get(role)}
 
     def _check_python(self, supported: str, who: str, *, exact: bool = True) -> None:
         python = self.release.python

@@ -109,6 +109,9 @@ def _notes(host: Host, fit: list[Offer], offers: list[Offer]) -> Iterator[str]:
         yield "the catalog does not say which driver it needs"
     elif host.driver is None:
         yield "the driver was not checked: give it with --driver"
+    elif "vllm" in best.prebuilt and not any(fit.need and fit.need.is_audited for fit in best.fits.values()):
+        command = f"kiln audit vllm=={best.versions['vllm']} --arch {devices[0]} --driver {host.driver}"
+        yield f"the driver is only an estimate, and upstream's wheel may need a newer one: `{command}` tells"
     built = built_for(host, offers)
     newer = next((each for each in built if each.newness > best.newness and not each.withdrawn), None)
     if newer and (need := newer.need_on(devices)):

@@ -274,6 +274,10 @@ class BuildPart(Part, ABC):
         """Return the packages that are built for another toolkit, each with a requirement to replace it, if any."""
         return {}
 
+    def missing_companions(self, versions: Mapping[str, str]) -> list[str]:
+        """Return requirements for what these packages cannot be used without, and do not ask for."""
+        return []
+
     def release_for_plugin(self, version: str) -> tuple[str, dict[str, str]] | None:
         """Return the name and the settings of a release with this version of the plugin, if they are known."""
         return None

@@ -36,6 +36,8 @@ class ArchStatus:
     driver: str | None = None
     device: str | None = None
     probes: list[ProbeSummary] = field(default_factory=list)
+    # By the audit: "native", "ptx", "missing" or "not offered".
+    features: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,10 @@ class Catalog:
         return f"{self.repository}:{entry.revision_tag}@{entry.digest}"
 
     def to_json(self) -> dict[str, Any]:
-        return {"schema": SCHEMA, **asdict(self)}
+        data = asdict(self)
+        for arch in (arch for image in data["images"] for arch in image["arches"].values() if not arch["features"]):
+            del arch["features"]
+        return {"schema": SCHEMA, **data}
 
     def text(self) -> str:
         return json.dumps(self.to_json(), indent=2) + "\n"

@@ -27,7 +27,6 @@ CANN_MISSING = "cann-missing"
 FOREIGN_PACKAGE = "foreign-package"
 UNDEFINED_SYMBOL = "undefined-symbol"
 DUPLICATE_LIBRARY = "duplicate-library"
-CONNECTOR_FAILED = "connector-failed"
 MODEL_UNSUPPORTED = "model-unsupported"
 MODEL_UNKNOWN = "model-unknown"
 
@@ -44,7 +43,6 @@ WAIVABLE = (
     PTX_ONLY,
     UNDEFINED_SYMBOL,
     DUPLICATE_LIBRARY,
-    CONNECTOR_FAILED,
 )
 
 

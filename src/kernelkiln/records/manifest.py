@@ -89,6 +89,14 @@ class Manifest:
         oldest: str | None = self.audit.get("oldest_driver", {}).get(arch)
         return oldest
 
+    def features_on(self, arch: str) -> dict[str, str]:
+        """Those of all its packages. An earlier kiln did not record which ones upstream does not offer."""
+        found: dict[str, str] = {}
+        for package in self.audit.get("packages", ()):
+            found |= package.get("features", {}).get(arch, {})
+            found |= dict.fromkeys(package.get("not_offered", {}).get(arch, ()), "not offered")
+        return found
+
     def alternative_for(self, arch: str, driver: str | None = None, cuda: str | None = None) -> str | None:
         """Return the best other cell for a device, on a driver of this version that knows this CUDA."""
         for other in self.alternatives:

@@ -54,10 +54,7 @@ def promote(
             f"{candidate.reference} is not promoted:{listing}", "fix these, then run it again. No tag was moved"
         )
 
-    arches = {
-        arch: _status(arch, reports.get(arch), pushed.manifest.oldest_driver(arch))
-        for arch in map(str, cell.target.hardware)
-    }
+    arches = {arch: _status(arch, reports.get(arch), pushed.manifest) for arch in map(str, cell.target.hardware)}
     is_verified = any(status.status == "verified" for status in arches.values())
     entry = Entry(
         cell=cell.name,
@@ -150,15 +147,18 @@ def _probes_on(arch: str, report: Verification) -> list[ProbeResult]:
     return [probe for probe in report.probes if probe.device in indexes]
 
 
-def _status(arch: str, report: Verification | None, oldest_driver: str | None) -> ArchStatus:
+def _status(arch: str, report: Verification | None, manifest: Manifest) -> ArchStatus:
+    oldest_driver, features = manifest.oldest_driver(arch), manifest.features_on(arch)
     if not report:
-        return ArchStatus("unverified", oldest_driver)
+        return ArchStatus("unverified", oldest_driver, features=features)
     names = ", ".join(dict.fromkeys(device.name for device in report.devices if device.arch == arch))
     probes = [
         ProbeSummary(each.name, "warning" if each.status == "fail" else each.status, each.detail)
         for each in _probes_on(arch, report)
     ]
-    return ArchStatus("simulated" if report.simulated else "verified", oldest_driver, report.driver, names, probes)
+    return ArchStatus(
+        "simulated" if report.simulated else "verified", oldest_driver, report.driver, names, probes, features
+    )
 
 
 def withdraw(repository: str, what: str, reason: str) -> list[Withdrawn]:

@@ -87,19 +87,14 @@ def _newest_followed(matrix: Matrix) -> dict[str, Release]:
 
 
 def _add(matrix: Matrix, package: str, version: str, like: Release, network: NetworkSettings) -> Row:
-    targets: list[str] = []
-    if package == like.platform.build.plugin:
-        if not (known := like.platform.build.release_for_plugin(version)):
-            raise InputError(f"this kiln does not know which {like.platform.title} it needs", "upgrade kiln")
-        row = Row(known[0], {"python": like.python, **known[1]})
-        targets = [cell.target.name for cell in matrix.cells if cell.release.name == like.name]
-    else:
-        row = row_for(f"{package}-{version}", like.python, None, None, network)
-    row = add_release(matrix, row, targets)
+    row = row_for(f"{package}-{version}", like.python, None, None, network)
+    same = [cell.target.name for cell in matrix.cells if cell.release.name == like.name]
+    row = add_release(matrix, row, same if package == like.platform.build.plugin else [])
     matrix = load_matrix(matrix.path)
     cells = one_cell_per_lock(cell for cell in matrix.cells if cell.release.name == row.name)
-    for cell, lock in [(cell, update_lock(matrix, cell, None, network).lock) for cell in cells]:
-        write_atomically(lock_path(matrix, cell), lock.text())
+    for cell, update in [(cell, update_lock(matrix, cell, None, network)) for cell in cells]:
+        write_atomically(lock_path(matrix, cell), update.lock.text())
+        row.notes += [each.message for each in update.warnings if each.message not in row.notes]
     return row
 
 

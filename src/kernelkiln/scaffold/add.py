@@ -12,6 +12,7 @@ from kernelkiln.errors import InputError, MatrixError
 from kernelkiln.files import encoding_of, read_bytes, write_atomically
 from kernelkiln.matrix import Matrix, load_matrix
 from kernelkiln.matrix.document import MAX_BYTES, Document
+from kernelkiln.platforms import DEFAULT_PLATFORM
 from kernelkiln.scaffold.upstream import Row
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
@@ -19,7 +20,7 @@ _NO_CONTENT = re.compile(r"[\s\x1a\u200b]*(#.*|```|\.\.\.|---)?\s*")
 
 
 def add_release(matrix: Matrix, row: Row, targets: Sequence[str] = ()) -> Row:
-    """With no `targets`, it gets each CUDA target on x86_64 that it can serve. Returns the row as written."""
+    """With no `targets`, it gets each of its platform that it can serve: for CUDA, on x86_64. Returns the row."""
     document = Document(matrix.path)
     if row.name in document.data["releases"]:
         raise InputError(
@@ -30,13 +31,16 @@ def add_release(matrix: Matrix, row: Row, targets: Sequence[str] = ()) -> Row:
         targets = []
         for name, target in document.data["targets"].items():
             try:
-                if "arches" in target and _try(document, row, [name]).cell(f"{row.name}-{name}").target.cpu == "x86_64":
-                    targets.append(name)
+                if row.platform.target_key in target:
+                    cpu = _try(document, row, [name]).cell(f"{row.name}-{name}").target.cpu
+                    targets += [name] if cpu == "x86_64" or row.platform is not DEFAULT_PLATFORM else []
             except MatrixError as error:
                 faults.append(error)
                 notes.append(f"target {name} is left out: {error.message}")
     if not targets:
-        raise faults[0] if faults else InputError("the matrix has no CUDA target on x86_64", "pass --targets")
+        where = " on x86_64" if row.platform is DEFAULT_PLATFORM else ""
+        none = InputError(f"the matrix has no {row.platform.title} target{where}", "add one, or pass --targets")
+        raise faults[0] if faults else none
     _try(document, row, targets)
     write_atomically(matrix.path.resolve(), _with_row(document, row, targets))
     return replace(row, settings={**row.settings, "targets": list(targets)}, notes=notes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, timezone
 
@@ -12,11 +13,11 @@ from kernelkiln.components import recipe_for
 from kernelkiln.errors import InputError
 from kernelkiln.host.network import NetworkSettings
 from kernelkiln.lock.python import PythonResolver, end_of
+from kernelkiln.platforms import DEFAULT_PLATFORM, PLATFORMS, Platform
 from kernelkiln.platforms.bases import DEFAULT_BASE, NEWER_BASE, gcc_of
 from kernelkiln.records.lock import Request
+from kernelkiln.scaffold.pairing import pair_lmcache
 
-# Older ones have no connector that today's vLLM can call.
-_LMCACHE = "lmcache>=0.3.9"
 _CUDA_RUNTIME = re.compile(r"nvidia-cuda-runtime(-cu\d+)?")
 
 
@@ -26,18 +27,25 @@ class Row:
     # As the matrix spells them.
     settings: dict[str, str | list[str]]
     notes: list[str] = field(default_factory=list)
+    platform: Platform = DEFAULT_PLATFORM
 
 
 def row_for(wanted: str, python: str, cuda: str | None, as_of: date | None, network: NetworkSettings) -> Row:
-    """`wanted` is vllm-VERSION, or a version of Dynamo."""
+    """`wanted` is vllm-VERSION, a platform's plugin with its version, or a version of Dynamo."""
     package, version = _parse(wanted)
     resolver = PythonResolver(network, (), "x86_64")
     if not (published := resolver.published(package, version, python)):
         raise InputError(f"the index has no {package} {version} for Python {python}", "check it, or pass --python")
     day = (as_of or published.day or datetime.now(timezone.utc).date()).isoformat()
+    if platform := next((each for each in PLATFORMS.values() if each.build.plugin == package), None):
+        if not (known := platform.build.release_for_plugin(version)):
+            raise InputError(
+                f"this kiln does not know which {platform.title} it needs", "upgrade kiln, or write the release by hand"
+            )
+        return Row(known[0], {"python": python, **known[1], "as_of": day}, platform=platform)
 
-    def resolve(*requirements: str) -> dict[str, str]:
-        request = Request(manager="python", requirements=requirements, python=python)
+    def resolve(*requirements: str, overrides: Sequence[str] = ()) -> dict[str, str]:
+        request = Request(manager="python", requirements=requirements, python=python, overrides=tuple(overrides))
         return {found.name: found.version for found in resolver.resolve(request, end_of(day))}
 
     requirement = f"vllm=={version}" if package == "vllm" else f"ai-dynamo[vllm]=={version}"
@@ -47,24 +55,24 @@ def row_for(wanted: str, python: str, cuda: str | None, as_of: date | None, netw
         raise InputError(f"as of {day}, {error.message}", "pass a later --as-of, or another --python") from None
     if not {"vllm", "torch"} <= pins.keys():
         raise InputError(f"{requirement} does not bring vLLM and torch", "write the release by hand")
-    notes = []
-    try:
-        # With the two held, so that LMCache gives way and they do not.
-        pins = resolve(requirement, _LMCACHE, *(f"{name}=={pins[name]}" for name in ("vllm", "torch")))
-    except InputError:
-        notes.append(f"no LMCache resolves beside it as of {day}, so the release has none")
+    held = [requirement, *(f"{name}=={pins[name]}" for name in ("vllm", "torch"))]
+    lmcache = pair_lmcache(
+        resolver, python, day, pins, lambda more, overrides: resolve(*held, *more, overrides=overrides)
+    )
+    pins |= {"lmcache": lmcache.version} if lmcache.version else {}
     names = {"torch": "torch", "vllm": "vllm", "flashinfer": "flashinfer-python", "lmcache": "lmcache"}
     settings: dict[str, str | list[str]] = {
         "python": python,
         "cuda": cuda or _cuda_of(resolve(f"torch=={pins['torch']}")),
         **{key: pins[name] for key, name in names.items() if name in pins},
         **({} if package == "vllm" else {"packages": [requirement]}),
+        **({"overrides": lmcache.overrides} if lmcache.overrides else {}),
         # torchcodec links FFmpeg's libraries, and its wheel has none.
         **({"apt_packages": ["ffmpeg"]} if "torchcodec" in pins else {}),
         **({"base": NEWER_BASE} if _needs_newer_gcc(pins["vllm"]) else {}),
         "as_of": day,
     }
-    return Row(f"vllm-{version}" if package == "vllm" else version, settings, notes)
+    return Row(f"vllm-{version}" if package == "vllm" else version, settings, lmcache.notes)
 
 
 def _needs_newer_gcc(vllm: str) -> bool:
@@ -72,12 +80,16 @@ def _needs_newer_gcc(vllm: str) -> bool:
 
 
 def _parse(wanted: str) -> tuple[str, str]:
-    found = re.fullmatch(r"(?:(vllm|(?:ai-)?dynamo)(?:-|==| +))?(.*)", wanted.strip().lower(), re.DOTALL)
+    plugins = [plugin for each in PLATFORMS.values() if (plugin := each.build.plugin)]
+    names = "|".join([*plugins, "vllm", "(?:ai-)?dynamo"])
+    found = re.fullmatch(rf"(?:({names})(?:-|==| +))?(.*)", wanted.strip().lower().replace("_", "-"), re.DOTALL)
     assert found
     try:
-        return "vllm" if found[1] == "vllm" else "ai-dynamo", str(Version(found[2]))
+        return found[1] if found[1] in ("vllm", *plugins) else "ai-dynamo", str(Version(found[2]))
     except InvalidVersion:
-        raise InputError(f"{wanted!r} names no release", "write vllm-0.25.0, or a Dynamo's version: 1.0.1") from None
+        raise InputError(
+            f"{wanted!r} names no release", "write vllm-0.25.0, vllm-ascend-0.23.0, or a Dynamo's version: 1.0.1"
+        ) from None
 
 
 def _cuda_of(torchs_needs: dict[str, str]) -> str:

@@ -2,10 +2,12 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 from release.page.catalogs import REPOSITORY, UNVERIFIED, entry, mixed, saying
 
-from kernelkiln.records.catalog import Catalog
+from kernelkiln.records.catalog import ArchStatus, Catalog
+from kernelkiln.records.manifest import Manifest
 from kernelkiln.release.page import page_html
 
 
@@ -38,3 +40,12 @@ def test_a_rebuild_does_not_reorder_the_releases():
 def test_what_is_not_known_is_left_out():
     page = page_html(Catalog(REPOSITORY, [entry("r", "t", {}, bytes=0, published="", versions={})]))
     assert re.findall("<span>(.*?)</span>", page.split('class="facts"')[1].split("</p>")[0]) == ["revision 1", "x86_64"]
+
+
+def test_the_features_that_an_images_audit_found_are_on_its_page():
+    package = {"features": {"sm_120": {"FP8 GEMM": "native", "<i>": "missing"}}, "not_offered": {"sm_120": ["Machete"]}}
+    features = Manifest("cell", audit={"packages": [package]}).features_on("sm_120")
+    image = replace(mixed().current()[0], arches={"sm_120": ArchStatus("unverified", features=features)})
+    page = page_html(Catalog.parse(Catalog(REPOSITORY, [image]).text(), "catalog.json"))
+    rows = re.findall(r"<li>(.*) <b data-kernels=.*>(.*)</b>", page)
+    assert rows == [("FP8 GEMM", "native"), ("&lt;i&gt;", "missing"), ("Machete", "not offered")]

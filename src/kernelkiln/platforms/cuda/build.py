@@ -67,6 +67,11 @@ class Build(BuildPart):
                 found[name] = f"{twin}=={versions.get(twin, version)}" if can_swap else None
         return found
 
+    def missing_companions(self, versions: Mapping[str, str]) -> list[str]:
+        """`nixl` holds the module that vLLM and LMCache import, which chooses among the builds."""
+        builds = [version for name, version in versions.items() if re.fullmatch(r"nixl-cu\d+", name)]
+        return [f"nixl=={builds[0]}"] if builds and "nixl" not in versions else []
+
 
 def _arches(devices: Sequence[Accelerator]) -> list[Arch]:
     return [device for device in devices if isinstance(device, Arch)]

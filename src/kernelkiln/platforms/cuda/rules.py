@@ -13,8 +13,8 @@ from kernelkiln.matrix.document import Key
 from kernelkiln.matrix.faults import faults_of, is_overridden
 from kernelkiln.matrix.model import Component, Target
 from kernelkiln.matrix.rules import LATER_STEPS_DECIDE, ReleaseRules
-from kernelkiln.platforms.bases import DEFAULT_BASE, NEWER_BASE, gcc_of
-from kernelkiln.tables import rows_for, version_in
+from kernelkiln.platforms.bases import DEFAULT_BASE, NEWER_BASE, cuda_of, gcc_of
+from kernelkiln.tables import load_table, rows_for, version_in
 
 _AUDIT_DECIDES = "nothing to do: the build's audit has the last word"
 _REFRESH = "if it is a release, `kiln refresh VERSION` reads it. Otherwise the lock and the audit will show any fault"
@@ -40,17 +40,40 @@ class Rules(ReleaseRules):
         for component in self.release.components:
             for fault in faults_of(component, self.release):
                 for arch in arches:
-                    if arch.number in fault.get("arches", ()):
+                    is_spared = any(each.number in fault.get("unless_arches", ()) for each in arches)
+                    if arch.number in fault.get("arches", ()) and not is_spared:
                         self._report_fault(key, component, fault, arch)
         vllm = self.release.component("vllm")
         if vllm and not vllm.prebuilt:
             self._check_vllm_cmake(cuda, vllm, arches, key)
         self._check_gcc(target)
+        self._check_base_toolkit(cuda, target)
+        self._check_triton(arches, key)
+
+    def _check_base_toolkit(self, cuda: Version, target: Target) -> None:
+        for image in self._bases(target).values() if self._base_settings(target).get("has_toolkit") else ():
+            if (named := cuda_of(image)) and Version(named) != cuda:
+                message = f"{image} holds CUDA {named}, and the release is for CUDA {cuda}"
+                remedy = f"name a base with CUDA {cuda}, or remove `has_toolkit`, so that kiln installs it"
+                self.report(self.origin("base"), message, remedy, warning=True)
+
+    def _check_triton(self, arches: list[Arch], key: Key) -> None:
+        for row in (
+            rows_for(self.release.torch, load_table("components/torch/builds.toml")["triton"])
+            if self.release.torch
+            else ()
+        ):
+            for arch in arches:
+                if (span := toolkits_for(arch.device)) and span.first > Version(row["ptxas"]):
+                    message = (
+                        f"torch {self.release.torch} brings Triton {row['triton']}, whose ptxas is from CUDA "
+                        f"{row['ptxas']} and does not know {arch.device}, so the audit fails"
+                    )
+                    self.report(key, message, f"use a release with a later torch, or drop {arch.device}", warning=True)
 
     def _check_gcc(self, target: Target) -> None:
         """A warning, since `--prebuilt` needs no compiler. The build tries the headers themselves, on any base."""
-        base = self.settings.get("base", {})
-        image = (base | (base.get(target.cpu) or {})).get("build") or DEFAULT_BASE
+        image = self._bases(target).get("build", DEFAULT_BASE)
         for component in filter(lambda component: component.can_compile, self.release.components):
             needed = max((module.gcc for module in self.release.modules_of(component, target.devices)), default=0)
             if (has := gcc_of(image)) and has < needed:

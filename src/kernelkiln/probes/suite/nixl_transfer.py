@@ -15,7 +15,7 @@ import torch
 from kernelkiln.probes import Bench, NotApplicableError
 
 PLATFORMS = ["cuda"]
-NEEDS = ["ai-dynamo", "torch"]
+NEEDS = ["nixl", "torch"]
 
 SIZE = 1 << 20
 # The last column of the last row of a table that UCX prints, which is for the biggest messages.
