@@ -64,7 +64,7 @@ def test_lock_warns_of_each_connector_that_cannot_load_and_names_one_that_can(ki
     )
     packages.add_python("lmcache", "0.3.14", "2026-01-01", sdist=LMCACHE)
     prebuilt = {"vllm": "{version: 0.16.0, prebuilt: true}", "lmcache": "{version: 0.3.14, prebuilt: true}"}
-    packages.write_matrix(components=None, flashinfer="null", **prebuilt)
+    packages.write_matrix(components=None, arches="sm_90", flashinfer="null", **prebuilt)
     outcome = kiln("lock")
     assert outcome.code == 0, outcome.err
     assert "LMCache1 cannot load with vLLM 0.16.0 and LMCache 0.3.14" in outcome.err

@@ -61,7 +61,7 @@ def test_impossible_releases_are_refused(kiln, settings, message, remedy):
         NEW | {"arches": "sm_103, sm_121"},
         NEW | {"arches": "sm_90, sm_121", "cpu": "aarch64"},
         NEWEST | {"overrides": "[opentelemetry-api]", "base": "debian:trixie-slim"},
-        {"torch": "2.9.1+cu130", "cuda": "13.0", "arches": "sm_103", "lmcache": None},
+        {"torch": "2.10.0+cu130", "vllm": "0.17.0", "cuda": "13.0", "arches": "sm_103", "lmcache": None},
         {"torch": "2.9.1+cu129", "cpu": "aarch64", "arches": "sm_90"},
     ],
 )

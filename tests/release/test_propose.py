@@ -58,7 +58,7 @@ def test_a_new_version_becomes_a_pull_request_of_the_matrix_and_its_images_alone
     release_a_new_dynamo(upstream, torch="2.10.0")
     here, outside = Path.cwd(), tmp_path_factory.mktemp("outside")
     result = kiln("release", "propose", "--json", "--work", outside).json
-    assert [row["name"] for row in result["added"]] == ["1.1.0"], result
+    assert [row["name"] for row in result.get("added", ())] == ["1.1.0"], result
     assert kiln("lock", "--check").code == 0
     assert kiln("render", "--check").code == 0
 

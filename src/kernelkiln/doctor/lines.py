@@ -40,7 +40,8 @@ _REMEDY = re.compile(rb" remedy: ([^\n\r\v]{1,400})")
 _ADVICE_LINES = 6
 _ADVICE = re.compile(
     rb"(?<![\w'/-])(?:Please|Try|Consider|Disable|Enable|Set|Unset|Use|Pass|Run|Install|Reinstall|Upgrade|Reduce|Lower"
-    rb"|Increase|Decrease|Make sure|To (?:fix|avoid|resolve|allow)|You (?:can|may|should|need to)) (?:[^.]|\.(?=\S)){8,300}"
+    rb"|Increase|Decrease|Make sure|To (?:fix|avoid|resolve|allow)|You (?:can|may|should|need to))"
+    rb" (?:[^.]|\.(?=\S)){8,300}"
 )
 # What is said after every error of its kind, whatever the cause.
 _NO_ADVICE = re.compile(rb"(?i)LAUNCH_BLOCKING|CUDA_DSA|TORCHDYNAMO|TORCH_LOGS|(?:report|open|file) (?:an? |this)")

@@ -27,7 +27,7 @@ from kernelkiln.text import without_credentials
 GLIBC = "2.35"
 
 _KEPT_UV_VARIABLES = ("UV_CACHE_DIR", "UV_HTTP_", "UV_INDEX_", "UV_KEYRING_PROVIDER")
-_SIGN_OF_NO_DATE = "publish time"
+_BLAMES_THE_CUTOFF = "exclude-newer"
 _SIGNS_OF_NO_NETWORK = ("Failed to fetch", "error sending request", "Failed to download", "could not be queried")
 
 
@@ -90,7 +90,7 @@ class PythonResolver:
         try:
             return compile_(())
         except InputError as error:
-            if cutoff and _SIGN_OF_NO_DATE in error.message and (undated := self._without_dates(request, settings)):
+            if cutoff and _BLAMES_THE_CUTOFF in error.message and (undated := self._without_dates(request, settings)):
                 return compile_(undated)
             raise
 

@@ -12,7 +12,7 @@ from kernelkiln.errors import InputError, MatrixError
 from kernelkiln.files import encoding_of, read_bytes, write_atomically
 from kernelkiln.matrix import Matrix, load_matrix
 from kernelkiln.matrix.document import MAX_BYTES, Document
-from kernelkiln.platforms import DEFAULT_PLATFORM
+from kernelkiln.platforms import DEFAULT_PLATFORM, PLATFORMS
 from kernelkiln.scaffold.upstream import Row
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
@@ -26,20 +26,20 @@ def add_release(matrix: Matrix, row: Row, targets: Sequence[str] = ()) -> Row:
         raise InputError(
             f"there is already a release {row.name}", "pass --name", document.place(("releases", row.name))
         )
-    notes, faults = list(row.notes), []
+    notes, faults, platform = list(row.notes), [], PLATFORMS[row.platform]
     if not targets:
         targets = []
         for name, target in document.data["targets"].items():
             try:
-                if row.platform.target_key in target:
+                if platform.target_key in target:
                     cpu = _try(document, row, [name]).cell(f"{row.name}-{name}").target.cpu
-                    targets += [name] if cpu == "x86_64" or row.platform is not DEFAULT_PLATFORM else []
+                    targets += [name] if cpu == "x86_64" or platform is not DEFAULT_PLATFORM else []
             except MatrixError as error:
                 faults.append(error)
                 notes.append(f"target {name} is left out: {error.message}")
     if not targets:
-        where = " on x86_64" if row.platform is DEFAULT_PLATFORM else ""
-        none = InputError(f"the matrix has no {row.platform.title} target{where}", "add one, or pass --targets")
+        where = " on x86_64" if platform is DEFAULT_PLATFORM else ""
+        none = InputError(f"the matrix has no {platform.title} target{where}", "add one, or pass --targets")
         raise faults[0] if faults else none
     _try(document, row, targets)
     write_atomically(matrix.path.resolve(), _with_row(document, row, targets))

@@ -13,7 +13,7 @@ from kernelkiln.components import recipe_for
 from kernelkiln.errors import InputError
 from kernelkiln.host.network import NetworkSettings
 from kernelkiln.lock.python import PythonResolver, end_of
-from kernelkiln.platforms import DEFAULT_PLATFORM, PLATFORMS, Platform
+from kernelkiln.platforms import DEFAULT_PLATFORM, PLATFORMS
 from kernelkiln.platforms.bases import DEFAULT_BASE, NEWER_BASE, gcc_of
 from kernelkiln.records.lock import Request
 from kernelkiln.scaffold.pairing import pair_lmcache
@@ -27,7 +27,7 @@ class Row:
     # As the matrix spells them.
     settings: dict[str, str | list[str]]
     notes: list[str] = field(default_factory=list)
-    platform: Platform = DEFAULT_PLATFORM
+    platform: str = DEFAULT_PLATFORM.name
 
 
 def row_for(wanted: str, python: str, cuda: str | None, as_of: date | None, network: NetworkSettings) -> Row:
@@ -42,7 +42,7 @@ def row_for(wanted: str, python: str, cuda: str | None, as_of: date | None, netw
             raise InputError(
                 f"this kiln does not know which {platform.title} it needs", "upgrade kiln, or write the release by hand"
             )
-        return Row(known[0], {"python": python, **known[1], "as_of": day}, platform=platform)
+        return Row(known[0], {"python": python, **known[1], "as_of": day}, platform=platform.name)
 
     def resolve(*requirements: str, overrides: Sequence[str] = ()) -> dict[str, str]:
         request = Request(manager="python", requirements=requirements, python=python, overrides=tuple(overrides))
