@@ -1,5 +1,6 @@
 """Published wheels: what they hold, how they are judged, and that cuobjdump agrees."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -22,7 +23,15 @@ WHEELS = {
     "lmcache 0.3.14": {120},
     "lmcache 0.4.7": set(),
     "lmcache 0.5.7.post1": set(),
-    "vllm 0.9.1": {120},
+    "lmcache 0.3.7": {120},
+    "lmcache 0.5.1": set(),
+    "vllm 0.9.0": {90, 120},
+    "vllm 0.9.1": {90, 120},
+    "vllm 0.11.0": set(),
+    "vllm 0.13.0": set(),
+    "vllm 0.21.0": set(),
+    "vllm 0.31.0": set(),
+    "vllm 0.36.0": set(),
     "vllm 0.9.2": set(),
     "vllm 0.16.0": set(),
     "vllm 0.16.0 aarch64": {80, 86},
@@ -31,6 +40,17 @@ WHEELS = {
     "torch 2.9.1": set(),
     "autoawq-kernels 0.0.9": {100, 120},
     "bitsandbytes 0.49.0": set(),
+    "bitsandbytes 0.45.0": {100, 120},
+    "catboost 1.2.8": set(),
+    "cupy-cuda13x 14.0.1": set(),
+    "fbgemm-gpu-genai 1.3.0": {100, 120},
+    "jax-cuda12-plugin 0.7.0": set(),
+    "mooncake-transfer-engine 0.3.14": set(),
+    "nixl-cu12 0.10.1": set(),
+    "pynvvideocodec 2.0.2": set(),
+    "torchao 0.11.0": {90, 100, 120},
+    "torchvision 0.21.0": set(),
+    "xformers 0.0.29.post3": set(),
     "ctranslate2 4.6.2": set(),
     "cupy-cuda12x 13.6.0": set(),
     "faiss-gpu-cu12 1.13.2": {90, 100, 120},
@@ -103,6 +123,20 @@ def test_cuobjdump_agrees_on_each_library_and_each_finding(name, unpacked, cuda1
         assert by_container[file] == [{code.removesuffix("f") for code in c["cubins"] + c["ptx"]} for c in containers]
     assert reported.keys() <= by_container.keys()
 
+    # What cannot run is in the report: excused by its place in the library, or else an error in that library.
+    for file, library in reported.items():
+        spelt = [container["cubins"] + container["ptx"] for container in library["containers"]]
+        for arch in FLEET:
+            here = {"file": file, "arch": f"sm_{arch}"}.items()
+            lacking = {
+                i
+                for i, codes in enumerate(spelt)
+                if codes and not any(could_run(code.removesuffix("f"), arch) for code in codes)
+            }
+            excused = {i for each in report["excused"] if each.items() >= here for i in each["containers"]}
+            is_reported = any(each.items() >= here and each["rule"] == "missing-arch" for each in report["findings"])
+            assert excused == lacking or (is_reported and excused < lacking), (file, arch)
+
     for finding in report["findings"]:
         number = Arch.parse(finding["arch"]).number
         runnable = [[code for code in codes if could_run(code, number)] for codes in by_container[finding["file"]]]
@@ -161,7 +195,7 @@ def test_the_irregular_containers():
 def test_the_oldest_driver(name, arch, driver, why):
     report = report_of(name)
     assert report["oldest_driver"][arch] == driver
-    reliance = [finding["message"] for finding in report["findings"] if finding["arch"] == arch]
+    reliance = [each["message"] for each in report["findings"] if (each["arch"], each["rule"]) == (arch, "ptx-only")]
     assert bool(reliance) == bool(why)
     assert all(why in message for message in reliance)
 
@@ -192,16 +226,62 @@ def test_no_rebuild_of_vllm_0_9_1_would_have_fp8_on_sm_120():
     assert "holds no such kernel" in error["message"]
 
 
+def test_vllm_0_9_0_loses_fp8_moe_on_an_h100_and_only_such_models_fail(kiln, tmp_path, unpacked, cuda12):
+    [error] = [error for error in errors_in(report_of("vllm 0.9.0")) if error["arch"] == "sm_90"]
+    assert error["feature"] == "FP8 MoE GEMM"
+    assert "compute_problem_sizes is built only for sm_100a" in error["message"]
+    cubins = cuda12.cubins(unpacked("vllm 0.9.0")["vllm/_C.abi3.so"])
+    assert {name.split(".")[-2] for name, data in cubins.items() if b"compute_problem_sizes" in data} == {"sm_100a"}
+
+    fp8 = {"type": "float", "num_bits": 8, "strategy": "channel"}
+    group = {"group_0": {"weights": fp8, "input_activations": fp8}}
+    config = {
+        "model_type": "any",
+        "quantization_config": {"quant_method": "compressed-tensors", "config_groups": group},
+    }
+    for experts, code in ((0, 0), (16, 1)):
+        (tmp_path / "config.json").write_text(json.dumps(config | {"num_local_experts": experts}))
+        assert kiln("audit", published_wheel("vllm", "0.9.0"), "--arch", "h100", "--model", tmp_path).code == code
+
+
+def installed(folder, *names):
+    for name in names:
+        with zipfile.ZipFile(published_wheel(*name.split())) as archive:
+            archive.extractall(folder / "lib/python3.12/site-packages")
+    (folder / "bin").mkdir(exist_ok=True)
+    (folder / "bin/python3.12").touch()
+    return folder
+
+
+@pytest.mark.parametrize(("nvrtc", "rules"), [("12.6.77", {"toolkit-too-old"}), ("12.8.93", set())])
+def test_cupy_beside_an_nvrtc_that_predates_the_gpu(tmp_path, nvrtc, rules):
+    report = audit(installed(tmp_path, "cupy-cuda12x 13.4.1", f"nvidia-cuda-nvrtc-cu12 {nvrtc}"), Policy([Arch(120)]))
+    assert {error["rule"] for error in errors_in(report.to_json()) if error["arch"]} == rules
+    shutil.rmtree(tmp_path)
+
+
+def test_torch_beside_an_nccl_that_lacks_a_symbol(tmp_path):
+    report = audit(installed(tmp_path, "torch 2.13.0", "nvidia-nccl-cu12 2.21.5"), Policy([Arch(90)])).to_json()
+    assert any(each["rule"] == "undefined-symbol" and "ncclCommResume" in each["message"] for each in errors_in(report))
+    shutil.rmtree(tmp_path)
+
+
+def test_tritons_ptxas_counts_towards_the_oldest_driver(audit):
+    assert audit("triton==2.2.0", "--arch", "a100", "--driver", "470.57.02").rules == ["driver-mismatch"]
+
+
 def test_a_whole_environment_fails_only_where_lmcache_does():
     report = audit(serving_environment(), Policy([Arch(number) for number in FLEET])).to_json()
     assert {(error["package"], error["arch"]) for error in errors_in(report)} == {("lmcache", "sm_120")}
-    assert report["not_checked"] == []
+    assert [what.partition(":")[0] for what in report["not_checked"]] == ["PTX files", "static archives"]
 
 
-def test_a_cuda_13_environment_fails_only_for_the_nvcc_that_pip_chose(monkeypatch):
+def test_a_cuda_13_environment_fails_only_for_the_toolkit_that_pip_chose(monkeypatch):
     environment = cuda13_environment()
     monkeypatch.setenv("CUDA_HOME", str(home := site_packages(environment) / "nvidia/cu13"))
-    [error] = errors_in(audit(environment, Policy([Arch(number) for number in FLEET])).to_json())
+    error, no_cuobjdump = errors_in(audit(environment, Policy([Arch(number) for number in FLEET])).to_json())
+    assert no_cuobjdump["file"] == f"{home}/bin/cuobjdump"
+    assert not (home / "bin/cuobjdump").exists()
     version = subprocess.run([home / "bin/nvcc", "--version"], capture_output=True, text=True).stdout
     nvcc = re.search(r"release ([\d.]+),", version)[1]
     assert f"its nvcc is CUDA {nvcc} while the headers beside it are CUDA 13.0" in error["message"]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase, translate
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from kernelkiln.hardware.arch import Arch
@@ -155,10 +155,15 @@ def pattern(name: str) -> re.Pattern[str]:
 
 def is_nvidia_library(path: str, soname: str | None) -> bool:
     """It lies in one of NVIDIA's folders, or is a copy from there, which keeps the name that is written inside it."""
-    name = path.rpartition("/")[2]
-    if pattern("vendor_paths").search(path.rpartition("-packages/")[2]):
+    folder, slash, name = path.rpartition("-packages/")[2].rpartition("/")
+    if _is_nvidias_folder(folder + slash):
         return not pattern("extension_names").search(name)
-    return all(pattern("vendor_libraries").fullmatch(each or "") for each in (name, soname))
+    return all(pattern("vendor_libraries").fullmatch(each or "") for each in (soname, name))
+
+
+@lru_cache(maxsize=256)
+def _is_nvidias_folder(folder: str) -> bool:
+    return pattern("vendor_paths").search(folder) is not None
 
 
 def jit_packages() -> dict[str, list[str]]:

@@ -13,10 +13,13 @@ from kernelkiln.components import component_name
 from kernelkiln.errors import choose_from
 from kernelkiln.matrix.document import Document, Key
 from kernelkiln.matrix.schema import ComponentSection, ReleaseSection
+from kernelkiln.platforms import PLATFORMS
 
 MAX_EXTENDS = 32
 
 _SHORT_FORMS = ("vllm", "lmcache", "flashinfer", "vllm_ascend", "lmcache_ascend")
+# No release can do without these, so for them `null` is the same as leaving the key out.
+_NEVER_DROPPED = {"python", "torch", "targets", "version", *PLATFORMS}
 _MERGED_BY_PACKAGE = ("packages", "overrides")
 # A release that gives one of these drops the other, which it would have inherited.
 _ALTERNATIVES = ({"git", "path"}, {"commit", "ref"})
@@ -103,13 +106,13 @@ def _drop_nulls(settings: MergedSettings, key: Key, document: Document) -> None:
     for name in (component_name(canonicalize_name(each)) for each in named):
         settings.components.pop(name, None)
         settings.dropped.add(name)
-    for name in own:
+    for name in set(own) - _NEVER_DROPPED:
         settings.values.pop(name, None)
     for written, component in [
         *(((*key, short), short) for short in _SHORT_FORMS),
         *(((*key, "components", n), n) for n in settings.components),
     ]:
-        for setting in document.nulls_in(written):
+        for setting in set(document.nulls_in(written)) - _NEVER_DROPPED:
             settings.components.get(canonicalize_name(component), {}).pop(setting, None)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 from kernelkiln.audit.coverage import Coverage, Excuse, PtxReliance
@@ -174,15 +174,17 @@ class _Judge:
     def _judge_cubins(self, cubins: list[Library]) -> None:
         """A cubin is for one arch by nature. Those that differ only in the arch in their names are one kernel."""
         families: dict[str, list[Library]] = defaultdict(list)
+        # Where all are for one generation, so is each family, and thousands of long names need not be compared.
+        has_families = _generations(unit for cubin in cubins for unit in cubin.binary.units) > 1
         for cubin in cubins:
-            families[cubin.family].append(cubin)
+            families[cubin.family if has_families else cubin.path].append(cubin)
         excused: dict[str, list[Library]] = defaultdict(list)
         for family in families.values():
             units = [unit for cubin in family for unit in cubin.binary.units]
             lacking = [cubin for cubin in family if self._lacking(cubin)]
             if any(map(self._runs, units)):
                 excused["another cubin of the same name runs on this GPU"] += lacking
-            elif len({arch.major for unit in units for arch in plain_arches(unit)}) <= 1:
+            elif _generations(units) <= 1:
                 excused["these cubins were compiled for one generation of GPU, or for particular chips"] += lacking
             else:
                 message = f"the {len(family)} cubins of this name are for {held(units)}, and none runs on {self.device}"
@@ -210,6 +212,10 @@ class _Judge:
                     f"{module or 'it'} is meant for {self.device} too, and holds only {held(with_kernels(library))}"
                 )
                 self._report("warning", library, message, f"if it is needed there, {self.remedy}")
+
+
+def _generations(units: Iterable[FatBinary]) -> int:
+    return len({arch.major for unit in set(units) for arch in plain_arches(unit)})
 
 
 def _example(units: Sequence[FatBinary]) -> str:
