@@ -32,6 +32,7 @@ CASES = [
     (OLD, "has no FP8 GEMM kernel", {"vllm": "0.9.2"}),
     ({"lmcache": "{version: 0.3.14, prebuilt: true}"}, "has no code for sm_120", {"lmcache": "0.3.14"}),
     ({"base": NVIDIAS % "true"}, "holds CUDA 12.8, and the release is for CUDA 12.9", {"base": NVIDIAS % "false"}),
+    ({"cuda": "12.8", "arches": "sm_90"}, "leaves out FlashMLA, sparse FlashMLA on sm_90", {"cuda": "12.9"}),
     ({"cuda": "12.6"}, "cannot compile sm_120", {"cuda": "12.8"}),
     ({"cuda": "13.0"}, "extensions need that major", {"cuda": "12.9"}),
     ({"arches": "sm_103"}, "silently leaves sm_103", {"cuda": "13.0", "torch": "2.9.1+cu130"}),

@@ -85,6 +85,7 @@ def test_the_compiled_units_hold_their_sentinels_and_the_build_demands_the_rest(
         "paged attention",
         "Marlin",
         "Marlin MoE",
+        "MXFP4 Marlin MoE",
         "block FP8 GEMM",
         "NVFP4 GEMM",
         "NVFP4 MoE GEMM",

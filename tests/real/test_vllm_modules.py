@@ -55,7 +55,8 @@ def test_the_audit_finds_every_feature_native_and_the_oldest_driver_lower(wheel,
     report = audit(wheel, "--arch", "sm_120").json
     [package] = report["packages"]
     print(f"\n{json.dumps(package)}")
-    assert report["findings"] == []
+    # QuTLASS is one of the stand-ins.
+    assert [(finding["severity"], finding["feature"]) for finding in report["findings"]] == [("warning", "MXFP4 GEMM")]
     assert package["arches"] == {"sm_120": "native"}
     assert report["oldest_driver"] == {"sm_120": "570"}
 

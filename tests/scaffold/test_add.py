@@ -141,3 +141,12 @@ def test_a_plugin_gets_a_row_for_its_platforms_targets(kiln, upstream):
     MATRIX.write_text(BEFORE.replace("releases:", "    a2: {soc: ascend910b1, cpu: aarch64}\nreleases:"))
     assert kiln("add", "vllm-ascend-0.23.0").code == 0
     assert load_matrix().cell("ascend-0.23.0-a2").release.cann == "9.1.0"
+
+
+@pytest.mark.parametrize(("vllm", "cuda"), [("0.14.1", "12.8"), ("0.16.0", "12.9")])
+def test_cuda_is_torchs_unless_vllm_would_leave_a_feature_out(kiln, upstream, vllm, cuda):
+    upstream.add_python("nvidia-cuda-runtime-cu12", "12.8.90", "2026-01-01")
+    upstream.projects.pop("torch")
+    upstream.add_python("torch", "2.9.1", "2026-01-01", ["nvidia-cuda-runtime-cu12"])
+    upstream.add_python("vllm", vllm, "2026-02-01", ["torch==2.9.1"])
+    assert kiln("add", f"vllm-{vllm}", "--json").json["settings"]["cuda"] == cuda

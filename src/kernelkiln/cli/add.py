@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--targets", default="", metavar="A,B", help="default: each that it can serve; for CUDA, on x86_64"
     )
     parser.add_argument("--python", default="3.12", help="default: %(default)s")
-    parser.add_argument("--cuda", help="default: the one that its torch is built with")
+    parser.add_argument("--cuda", help="default: its torch's, or a later one if vLLM needs that")
     parser.add_argument("--as-of", type=_day, metavar="DAY", help="default: the day it was published")
 
 

@@ -10,7 +10,9 @@ from datetime import date, datetime, timezone
 from packaging.version import InvalidVersion, Version
 
 from kernelkiln.components import recipe_for
+from kernelkiln.components.vllm.cmake import lost_features
 from kernelkiln.errors import InputError
+from kernelkiln.hardware.toolkits import common_devices, known_toolkits, toolkits_for
 from kernelkiln.host.network import NetworkSettings
 from kernelkiln.lock.python import PythonResolver, end_of
 from kernelkiln.platforms import DEFAULT_PLATFORM, PLATFORMS
@@ -63,7 +65,7 @@ def row_for(wanted: str, python: str, cuda: str | None, as_of: date | None, netw
     names = {"torch": "torch", "vllm": "vllm", "flashinfer": "flashinfer-python", "lmcache": "lmcache"}
     settings: dict[str, str | list[str]] = {
         "python": python,
-        "cuda": cuda or _cuda_of(resolve(f"torch=={pins['torch']}")),
+        "cuda": cuda or _losing_least(pins["vllm"], _cuda_of(resolve(f"torch=={pins['torch']}"))),
         **{key: pins[name] for key, name in names.items() if name in pins},
         **({} if package == "vllm" else {"packages": [requirement]}),
         **({"overrides": lmcache.overrides} if lmcache.overrides else {}),
@@ -73,6 +75,14 @@ def row_for(wanted: str, python: str, cuda: str | None, as_of: date | None, netw
         "as_of": day,
     }
     return Row(f"vllm-{version}" if package == "vllm" else version, settings, lmcache.notes)
+
+
+def _losing_least(vllm: str, torchs: str) -> str:
+    """torch's CUDA, or a later one of the same major with which vLLM leaves out fewer features."""
+    first = Version(torchs)
+    devices = [each for each in common_devices() if (span := toolkits_for(each)) and span.first <= first]
+    choices = [first, *(each for each in known_toolkits() if each > first and each.major == first.major)]
+    return str(min(choices, key=lambda cuda: sum(len(lost_features(vllm, cuda, [each], each)) for each in devices)))
 
 
 def _needs_newer_gcc(vllm: str) -> bool:

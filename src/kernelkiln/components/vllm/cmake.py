@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 from packaging.version import Version
 
-from kernelkiln.components.kernels import offered_features
+from kernelkiln.components import recipe_for
+from kernelkiln.components.kernels import Sentinel, offered_features
 from kernelkiln.hardware.arch import Arch, Code, support
-from kernelkiln.tables import Snapshot, snapshot
+from kernelkiln.tables import Snapshot, snapshot, version_in
 
 # A unit that stands for each group of kernels. `fp8` joins the CUTLASS 3.x scaled_mm groups.
 GROUPS = {
@@ -54,17 +55,19 @@ def compile_plan(vllm: str, cuda: Version, arches: tuple[Arch, ...]) -> CompileP
     return CompilePlan(facts.version, facts.exact, *(_codes(facts, group, cuda, arches) for group in GROUPS))
 
 
-def lost_features(vllm: str, cuda: Version, arches: Iterable[Arch], device: Arch) -> list[str]:
+def lost_features(vllm: str, cuda: Version, arches: Sequence[Arch], device: Arch) -> list[str]:
     """Those that another toolkit would compile for the GPU, and this one does not."""
     facts = facts_of(vllm)
-    return [
-        feature
-        for feature, kernels in offered_features("vllm", vllm, device).items()
-        if any(
-            each.id and not each.optional and not support(_codes(facts, each.id, cuda, arches), device)
-            for each in kernels
-        )
-    ]
+    # Its setup.py asks for some of CMake's targets only from a later toolkit on.
+    unbuilt = [each.name for each in recipe_for("vllm", vllm).modules if not version_in(str(cuda), each.cuda)]
+
+    def is_lost(kernel: Sentinel) -> bool:
+        if any(kernel.lives_in(f"{module.replace('.', '/')}.so") for module in unbuilt):
+            return True
+        return kernel.id is not None and not support(_codes(facts, kernel.id, cuda, arches), device)
+
+    offered = offered_features("vllm", vllm, device)
+    return [feature for feature, kernels in offered.items() if not kernels[0].optional and any(map(is_lost, kernels))]
 
 
 def spell_codes(codes: Mapping[Arch, Iterable[Code]]) -> str:

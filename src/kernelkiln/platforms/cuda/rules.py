@@ -220,7 +220,7 @@ class Rules(ReleaseRules):
         if lost := lost_features(vllm.version, cuda, arches, arch.device):
             later = (each for each in known_toolkits() if each > cuda)
             working = next((each for each in later if not lost_features(vllm.version, each, arches, arch.device)), None)
-            message = f"with CUDA {cuda}, vLLM {facts_of(vllm.version).version}'s CMake leaves out {', '.join(lost)}"
+            message = f"with CUDA {cuda}, vLLM {facts_of(vllm.version).version}'s build leaves out {', '.join(lost)}"
             use = f"use CUDA {working} (with a torch of that major), or " if working else ""
             remedy = f"{use}waive `missing-arch` for each `feature` that you can do without"
             self.report(key, f"{message} on {arch.device}, which stops the build", remedy, warning=True)
