@@ -75,7 +75,8 @@ def _coverage_table(report: Report) -> list[list[str]]:
             for device in report.devices
         ]
         rows.append([f"NVIDIA's libraries ({len(vendors)})", *summary])
-    drivers = [str(report.drivers.get(device) or "-") if report.runs_on(device) else "-" for device in report.devices]
+    running = [device for device in report.devices if report.runs_on(device) or report.runs_model_on(device)]
+    drivers = [str(report.drivers.get(device) or "-") if device in running else "-" for device in report.devices]
     return [["package", *map(str, report.devices)], *rows, *([["oldest driver", *drivers]] if report.drivers else [])]
 
 

@@ -16,7 +16,7 @@ from kernelkiln.errors import InputError
 from kernelkiln.hardware import Accelerator
 from kernelkiln.hardware.toolkits import common_devices
 from kernelkiln.platforms import DEFAULT_PLATFORM, platform_of
-from kernelkiln.records.findings import PTX_ONLY, UNREADABLE, Finding
+from kernelkiln.records.findings import PTX_ONLY, UNREADABLE, UNUSED_WAIVER, Finding
 
 
 def audit(
@@ -54,6 +54,8 @@ def audit(
         not_checked.append(LINKING_NOT_CHECKED)
     found = [*_unreadable(inventory), *(_held_to_native(finding, policy) for finding in report.findings)]
     findings = apply_waivers(list(dict.fromkeys(found)), policy.waivers)
+    # The image may still need a waiver that this one model does not.
+    findings = [finding for finding in findings if not (model and finding.rule == UNUSED_WAIVER)]
     findings.sort(key=lambda f: (f.severity != "error", f.package or "", f.file or ""))
     return replace(report, findings=findings, not_checked=not_checked, platform=inventory.subject.platform)
 
