@@ -227,6 +227,17 @@ def test_an_nccl_that_is_older_than_what_links_it(audit, environment, extension,
     assert ["install the NCCL that pkg asks for" in error["remedy"] for error in errors] == [True] * (not has_it)
 
 
+@pytest.mark.parametrize(("installed", "rules"), [(False, []), (True, ["undefined-symbol"])])
+def test_a_binding_to_nccl_may_lack_it_but_may_not_misfit_it(
+    audit, environment, extension, nvidias, tmp_path, installed, rules
+):
+    binding = host_library(tmp_path / "nccl.so", calling("ncclNew"), nvidias("libnccl.so.2", "ncclNew"))
+    environment.install("pkg", {"pkg/ops.so": extension(), "pkg/nccl.so": binding})
+    if installed:
+        environment.install("nvidia-nccl-cu12", {"nvidia/nccl/lib/libnccl.so.2": nvidias("libnccl.so.2", folder="old")})
+    assert audit(environment.path, "--arch", "sm_80").rules == rules
+
+
 def test_a_symbol_that_another_package_may_load_first_is_said_to_be_assumed(audit, environment, extension, nvidias):
     environment.install("ffi", {"ffi/libffi_core.so": nvidias("libffi_core.so", "FfiCall")})
     environment.install("pkg", {"pkg/ops.so": extension(source=calling("FfiCall"))})

@@ -39,7 +39,7 @@ class InstallContext:
         loaders: dict[str | None, Loader] = {}
         # What no distribution owns, such as an editable install, is imported by the main environment's Python.
         main = main_environment(self._inventory) if self.environments else None
-        own = [each for each in self._inventory.packages if any(f.binary.is_about_gpus for f in each.libraries)]
+        own = [each for each in self._inventory.packages if any(f.binary.calls_gpu_code for f in each.libraries)]
         for package in own or (self._inventory.packages if self._host else ()):
             linkages = [library.binary.linkage for library in package.libraries if library.binary.linkage]
             if not linkages:

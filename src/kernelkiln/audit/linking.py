@@ -89,7 +89,7 @@ class _Check:
         self.siblings = siblings
         self.uses_torch = library.binary.links_torch or package.name == "torch"
         # A package that has nothing to do with GPUs is checked only when it is asked about by itself.
-        self.is_asked_about = not any(each.binary.is_about_gpus for each in package.libraries)
+        self.is_asked_about = not any(each.binary.calls_gpu_code for each in package.libraries)
         is_needed = (self.is_asked_about or library.binary.is_about_gpus) and not (
             library.is_optional or library.is_variant
         )
@@ -108,18 +108,21 @@ class _Check:
         process = self.loader.load(self.found, after_torch=self.uses_torch, fallback=fallback)
         yield from self._missing_libraries(process)
         yield from (too_old := list(self._missing_versions(process)))
-        if self.is_asked_about or self.library.binary.is_about_gpus:
+        if self.is_asked_about or self.library.binary.calls_gpu_code:
             # Too old a library lacks that version's symbols, which says nothing more.
             yield from (each for each in self._missing_symbols(process) if not too_old or each.rule != UNDEFINED_SYMBOL)
         if self.severity == "error":
             yield from duplicates.in_a_process(self.package, self.library, process, self.loader)
 
     def _finding(self, rule: str, message: str, remedy: str) -> Finding:
+        # A binding whose library is absent is done without. One whose library is there is meant to work.
+        is_meant_to_work = rule == UNDEFINED_SYMBOL and not (self.library.is_variant or self.library.is_optional)
+        severity: Severity = "error" if is_meant_to_work else self.severity
         if self.library.is_variant and not self.library.is_optional:
             message += ". No other build of it loads either"
-        elif self.severity == "warning":
+        elif severity == "warning":
             message += ". It is loaded only on request"
-        return Finding(rule, self.severity, self.package.name, self.library.file, None, message, remedy)
+        return Finding(rule, severity, self.package.name, self.library.file, None, message, remedy)
 
     def _missing_libraries(self, process: Process) -> Iterator[Finding]:
         has_system = self.loader.has_system_for(self.found.linkage.machine)

@@ -86,10 +86,12 @@ class Binary:
 
     @property
     def is_about_gpus(self) -> bool:
-        if self.linkage is None:
-            return False
-        links_cuda = self.cuda_major or any(map(_GPU_LIBRARY.match, self.linkage.needed))
-        return bool(links_cuda or self.socs or self.links_torch or self.has_kernels)
+        return self.linkage is not None and bool(self.cuda_major or self.socs or self.links_torch or self.has_kernels)
+
+    @property
+    def calls_gpu_code(self) -> bool:
+        """Also true of a mere binding to NCCL or cuBLAS, which a package may do without."""
+        return self.is_about_gpus or bool(self.linkage and any(map(_GPU_LIBRARY.match, self.linkage.needed)))
 
     @property
     def links_torch(self) -> bool:
@@ -204,7 +206,7 @@ class Scanner:
         binary = Binary(linkage=linkage, **device_code)
         is_loadable = linkage.soname or LIBRARY_NAME.fullmatch(name) or name.startswith("python")
         if self._reads_symbols and is_loadable:
-            return replace(binary, symbols=Symbols.read(file, with_needed=self._is_guest or binary.is_about_gpus))
+            return replace(binary, symbols=Symbols.read(file, with_needed=self._is_guest or binary.calls_gpu_code))
         return binary
 
     def _scan_egg(self, path: str, blob: Blob) -> Binary:
