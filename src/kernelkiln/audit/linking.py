@@ -111,7 +111,7 @@ class _Check:
         if self.is_asked_about or self.library.binary.calls_gpu_code:
             # Too old a library lacks that version's symbols, which says nothing more.
             yield from (each for each in self._missing_symbols(process) if not too_old or each.rule != UNDEFINED_SYMBOL)
-        if self.severity == "error":
+        if self.library.binary.calls_gpu_code and not (self.library.is_optional or self.library.is_variant):
             yield from duplicates.in_a_process(self.package, self.library, process, self.loader)
 
     def _finding(self, rule: str, message: str, remedy: str) -> Finding:
