@@ -30,6 +30,9 @@ MARKERS = {
     "small": "network",
 }
 
+# No test may fetch grype's real database, or read one that this machine has.
+os.environ.update(GRYPE_DB_AUTO_UPDATE="false", GRYPE_DB_CACHE_DIR="/nonexistent")
+
 # Seeded, so that a failure here is a failure everywhere.
 settings.register_profile(
     "kiln", derandomize=True, deadline=None, database=None, max_examples=150, suppress_health_check=list(HealthCheck)

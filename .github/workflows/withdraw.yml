@@ -1,3 +1,4 @@
+# Keyless signatures of withdrawals name this file, so it must keep its name.
 name: withdraw
 
 on:
@@ -16,26 +17,32 @@ permissions: {}
 
 jobs:
   withdraw:
-    runs-on: ubuntu-24.04
+    runs-on: ${{ vars.KILN_RUNNER || 'ubuntu-24.04' }}
     timeout-minutes: 15
     environment: release
     permissions:
       contents: read
       packages: write
+      id-token: write
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
+          clean: false
       - run: ./nox -s release -- withdraw "$WHAT" --reason="$REASON"
         env:
           WHAT: ${{ inputs.what }}
           REASON: ${{ inputs.reason }}
           GITHUB_TOKEN: ${{ github.token }}
-          KILN_REGISTRY_USERNAME: ${{ secrets.KILN_REGISTRY_USERNAME }}
+          KILN_REGISTRY_USERNAME: ${{ vars.KILN_REGISTRY_USERNAME || secrets.KILN_REGISTRY_USERNAME }}
           KILN_REGISTRY_PASSWORD: ${{ secrets.KILN_REGISTRY_PASSWORD }}
+          KILN_SIGNING_KEY: ${{ secrets.KILN_SIGNING_KEY }}
+          COSIGN_PASSWORD: ${{ secrets.COSIGN_PASSWORD }}
 
+  # The withdrawal stands even when its signing fails.
   catalog:
     needs: withdraw
+    if: ${{ !cancelled() }}
     uses: ./.github/workflows/catalog.yml
     permissions:
       contents: read

@@ -148,7 +148,7 @@ def test_a_changed_kiln_from_a_git_url_compiles_nothing(factory, sources, instal
     (tmp_path / "empty").mkdir()
     fresh = Factory(tmp_path / "empty", [install(f"kernelkiln @ git+file://{sources}")])
     fresh.kiln("init")
-    assert f"git+file://{sources}@" in (fresh.folder / "noxfile.py").read_text()
+    assert str(sources) not in (fresh.folder / "noxfile.py").read_text()
     for name in ("matrix.yaml", "tiny"):
         (factory.folder / name).replace(fresh.folder / name)
     for command in ("check", "lock", "render"):

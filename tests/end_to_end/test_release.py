@@ -11,7 +11,7 @@ from support.fake_driver import RTX, build_fake_driver
 from support.git_server import commit
 from support.servers import HTPASSWD, running_registry
 from support.signing import REPORT_KEY, make_keys
-from support.workflows import Actions
+from support.workflows import Actions, succeeded
 
 from kernelkiln.release.evidence import KINDS
 from kernelkiln.release.login import logged_in
@@ -49,7 +49,7 @@ def released(first, registry, tmp_path_factory):
         (folder / "store").mkdir()
         actions = Actions(factory.folder, folder / "store", secrets, added)
         results = actions.run("release.yml")
-        assert set(results.values()) == {"success"}, actions.steps
+        assert succeeded(results) == {"plan", "cell", "catalog"}, actions.steps
         factory.env = LOGIN | {"KILN_REPORT_KEY": REPORT_KEY}
         yield factory, actions, repository, public
         remove_tags(repository)
@@ -137,12 +137,12 @@ def test_a_pull_request_is_told_which_cells_change(released):
 @pytest.mark.real
 def test_a_second_release_builds_nothing_and_the_weekly_one_refuses_to_compile(released):
     factory, actions, _, _ = released
-    assert actions.run("release.yml") == {"plan": "success", "cell": "skipped", "catalog": "success"}
+    assert succeeded(actions.run("release.yml")) == {"plan", "catalog"}
     assert actions.run("weekly.yml") == {"os-updates": "success", "propose": "success", "pull-request": "skipped"}, (
         actions.steps[-6:]
     )
     assert len(catalog_of(actions)["images"]) == 1
-    assert "candidate" in [step[1] for step in actions.steps[-6:]]
+    assert "candidate" in [step[1] for step in actions.steps[-7:]]
     factory.edit("tiny/csrc/tiny.cu", "#include", "// Not in any cache.\n#include")
     result = factory.kiln("release", "candidate", CELL, "--no-compile", check=False)
     assert result.returncode == 1
@@ -163,4 +163,4 @@ def test_withdrawing_the_only_revision_makes_its_plain_tag_fail(released):
     assert set(results.values()) == {"success"}
     assert catalog_of(actions)["images"][0]["withdrawn"]["reason"] == "-$(touch pwned) <b>"
     with with_the_password(released[2]):
-        assert run("docker", "pull", f"{released[2]}:{CELL}-unverified", check=False).returncode
+        assert run("docker", "run", "--pull=always", f"{released[2]}:{CELL}-unverified", "true", check=False).returncode

@@ -1,151 +1,29 @@
 """Promotion, with a real registry and real cosign. The images are a manifest in one layer, and are never run."""
 
 import base64
-import gzip
-import hashlib
 import json
 import re
 import subprocess
 import sys
 import threading
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-import pytest
-from support.archives import tarred, write_files
+from support.archives import write_files
 from support.git_server import commit
+from support.pipeline import BASE, NO_HOPPER, passing
 from support.servers import running_registry
-from support.signing import REPORT_KEY, make_keys
+from support.signing import make_keys
 
-from kernelkiln.files import sha256_of
 from kernelkiln.hardware.arch import Arch
-from kernelkiln.lock.store import current_lock
-from kernelkiln.matrix import load_matrix
 from kernelkiln.oci.registry import Registry
-from kernelkiln.records.candidate import Candidate
 from kernelkiln.records.catalog import Entry
-from kernelkiln.records.verification import Device, ProbeResult, Verification
-from kernelkiln.release.inputs import inputs_of
+from kernelkiln.records.verification import ProbeResult
+from kernelkiln.release import hardware
 from kernelkiln.release.ledger import Ledger
 from kernelkiln.release.signing import Signer
-from kernelkiln.release.workdir import ReleaseWorkdir
-
-BASE = f"debian@sha256:{hashlib.sha256(b'a base').hexdigest()}"
-MATRIX = """\
-schema: 1
-image: {repository}
-targets: {{one: {{arches: [sm_120]}}, two: {{arches: [sm_90, sm_120]}}, arm: {{arches: [sm_90], cpu: aarch64}}}}
-builders: {{big: {{labels: [builder]}}}}
-runners:
-  rtx: {{arches: [sm_120], labels: [rtx]}}
-  hopper: {{arches: [sm_90], labels: [h100]}}
-releases:
-  r: {{python: "3.12", cuda: "12.9", torch: 2.9.1, components: {{kernels: "1.0"}}, base: "{base}", targets: [one, two]}}
-"""
-NO_HOPPER = ("labels: [h100]", "unverified: we have none")
-
-
-@pytest.fixture(scope="module")
-def keys(tmp_path_factory):
-    return make_keys(tmp_path_factory.mktemp("keys"))
-
-
-class Pipeline:
-    def __init__(self, kiln, repository, public):
-        self.kiln, self.repository, self.public = kiln, repository, public
-        self.ledger = Ledger(repository, writes=True)
-
-    def edit(self, old, new):
-        text = Path("matrix.yaml").read_text()
-        assert old in text
-        Path("matrix.yaml").write_text(text.replace(old, new))
-
-    def push(self, manifest):
-        layer, config = (
-            gzip.compress(tarred({"opt/kiln/manifest.json": json.dumps(manifest)} if manifest else {"a": ""})),
-            json.dumps({"author": uuid.uuid4().hex}).encode(),
-        )
-        kinds = {
-            "application/vnd.oci.image.config.v1+json": config,
-            "application/vnd.oci.image.layer.v1.tar+gzip": layer,
-        }
-        config, layer = (
-            {"mediaType": kind, "digest": self.ledger.registry.put_blob(blob), "size": len(blob)}
-            for kind, blob in kinds.items()
-        )
-        body = json.dumps(
-            {
-                "schemaVersion": 2,
-                "mediaType": "application/vnd.oci.image.manifest.v1+json",
-                "config": config,
-                "layers": [layer],
-            }
-        )
-        self.ledger.registry.put_manifest("do-not-use", body.encode())
-        return f"sha256:{hashlib.sha256(body.encode()).hexdigest()}"
-
-    def candidate(self, cell="r-one", root=".kiln/release", verified=None, **changes):
-        """With a passing report on each arch, or on those in `verified`."""
-        matrix, work = load_matrix(), ReleaseWorkdir(Path(root), cell)
-        arches = list(map(str, matrix.cell(cell).target.hardware))
-        audit = {"verdict": "pass", "arches": arches, "oldest_driver": dict.fromkeys(arches, "570")}
-        manifest = {"kiln": "0", "cell": cell, "lock": current_lock(matrix, matrix.cell(cell)).digest(), "audit": audit}
-        manifest |= {"versions": {"cuda": "12.9"}, "bases": {}, "components": []}
-        digest = self.push(changes.pop("manifest", manifest | changes))
-        write_files(work.folder, {work.sbom.name: "{}"})
-        work.save_candidate(
-            Candidate(cell, self.repository, digest, inputs_of(Path(), cell).image, sha256_of(work.sbom), "", "")
-        )
-        for arch in arches if verified is None else verified:
-            work.save_report(Arch.parse(arch), passing(digest, arch))
-        return digest, work
-
-    def promote(self, cell="r-one", *words):
-        return self.kiln("release", "promote", cell, "--json", *words)
-
-    def check(self, tag, *words):
-        return self.kiln("release", "check", f"{self.repository}:{tag}", "--key", self.public, "--json", *words)
-
-    def tags(self):
-        return {tag: self.ledger.registry.digest_of(tag) for tag in self.ledger.registry.tags() if tag.startswith("r-")}
-
-    def plan(self, *words):
-        outcome = self.kiln("release", "plan", "--json", *words)
-        return outcome.code, {each["cell"]: each["action"] for each in outcome.json["cells"]}
-
-
-def passing(digest, arch="sm_120"):
-    return Verification(
-        "pass",
-        {arch: "pass"},
-        [Device(0, "A GPU", arch)],
-        "580.1",
-        probes=[ProbeResult("load-all", "pass", "", 0)],
-        digest=digest,
-    )
-
-
-@pytest.fixture
-def start(kiln, packages, keys, monkeypatch):
-    monkeypatch.setenv("KILN_REPORT_KEY", REPORT_KEY)
-    monkeypatch.setenv("KILN_SIGNING_KEY", str(keys[0]))
-
-    def on(address):
-        repository = f"{address}/team/{uuid.uuid4().hex[:8]}"
-        Path("matrix.yaml").write_text(MATRIX.format(repository=repository, base=BASE))
-        assert kiln("lock").code == 0
-        assert kiln("render").code == 0
-        return Pipeline(kiln, repository, keys[1])
-
-    return on
-
-
-@pytest.fixture
-def pipeline(start, registry):
-    return start(registry)
 
 
 def test_each_bad_report_is_refused_and_moves_no_tag(pipeline):
@@ -293,7 +171,7 @@ def test_a_registry_that_dies_at_any_step_loses_nothing_and_a_rerun_finishes(sta
         pipeline = start(address)
         digest, _ = pipeline.candidate()
         put, sign = Registry.put_manifest, Signer.sign
-        for fatal in ("the signature", "kiln-record.*", "r-one-r1", "r-one"):
+        for fatal in ("the signature", "kiln-record.*-asked", "kiln-record.*-[0-9a-f]{64}", "r-one-r1", "r-one"):
 
             def dying(act, name, fatal=fatal):
                 return lambda *words: (running.close() if re.fullmatch(fatal, name(words)) else None) or act(*words)
@@ -312,18 +190,18 @@ def test_a_registry_that_dies_at_any_step_loses_nothing_and_a_rerun_finishes(sta
 
 
 def test_releases_that_all_claim_one_revision_each_get_their_own(pipeline, monkeypatch):
-    digests, write, first_writes, together = (
+    digests, bid, first_bids, together = (
         [pipeline.push({}) for _ in range(4)],
-        Ledger._write,
+        Ledger._wins,
         set(),
         threading.Barrier(4),
     )
 
-    def in_step(ledger, tag, fact):
-        if fact["digest"] not in first_writes:
-            first_writes.add(fact["digest"])
+    def in_step(ledger, tag, number, digest):
+        if digest not in first_bids:
+            first_bids.add(digest)
             together.wait(60)
-        write(ledger, tag, fact)
+        return bid(ledger, tag, number, digest)
 
     def publish(digest):
         ledger = Ledger(pipeline.repository, writes=True)
@@ -331,7 +209,7 @@ def test_releases_that_all_claim_one_revision_each_get_their_own(pipeline, monke
         ledger.follow("r-one")
         return entry
 
-    monkeypatch.setattr(Ledger, "_write", in_step)
+    monkeypatch.setattr(Ledger, "_wins", in_step)
     with ThreadPoolExecutor(4) as pool:
         entries = sorted(pool.map(publish, digests), key=lambda entry: entry.revision)
     assert pipeline.tags() == {"r-one": entries[-1].digest, **{entry.revision_tag: entry.digest for entry in entries}}
@@ -413,7 +291,11 @@ def test_a_jobs_report_is_bound_to_the_digest_that_its_pod_ran(pipeline, tmp_pat
     stuck = verify(state={"waiting": {"reason": "ImagePullBackOff", "message": "denied"}})
     assert stuck.code == 3
     assert "cannot start: denied" in stuck.err
-    assert (cluster / "calls").read_text().count("--namespace=probes delete job") == 3
+    monkeypatch.setattr(hardware, "NO_NODE_SECONDS", 0)
+    unfit = {"reason": "Unschedulable", "message": "0/3 nodes are available: 3 node(s) didn't match Pod's selector"}
+    write_files(cluster, {"get": json.dumps({"items": [{"status": {"phase": "Pending", "conditions": [unfit]}}]})})
+    assert "no node of the cluster fits" in pipeline.kiln("release", "verify", "r-one", "--arch", "sm_120").err
+    assert (cluster / "calls").read_text().count("--namespace=probes delete job") == 4
     pod = json.loads((cluster / "job.json").read_text())["spec"]["template"]["spec"]
     assert pod["containers"][0]["image"] == f"{pipeline.repository}@{digest}"
     assert pod["imagePullSecrets"] == [{"name": "login"}]

@@ -14,6 +14,7 @@ from pathlib import Path
 import yaml
 
 from support.archives import write_files
+from support.servers import serving
 
 _TOKEN = re.compile(r"'[^']*'|&&|\|\||[!=]=|!|[\w.-]+(?:\()?")
 _OPERATORS = {"&&": " and ", "||": " or ", "!": " not ", "false": "False", "true": "True"}
@@ -51,6 +52,11 @@ def _is_wanted(item, context, all_went_well):
     return (all_went_well or "cancelled()" in condition) and evaluate(condition, context)
 
 
+def succeeded(results):
+    """The jobs that ran, in a run where none failed."""
+    return "failure" not in results.values() and {job for job, result in results.items() if result == "success"}
+
+
 @dataclass
 class Actions:
     """`added` holds words for the end of a step of `kiln release`, by that step's name."""
@@ -59,16 +65,19 @@ class Actions:
     store: Path
     secrets: dict = field(default_factory=dict)
     added: dict = field(default_factory=dict)
+    variables: dict = field(default_factory=dict)
+    ref_type: str = "branch"
     # Each step that ran: its runner, its command, its exit code and its output.
     steps: list = field(default_factory=list)
 
     def run(self, name, inputs=None, event="workflow_dispatch", secrets=None):
         """The result of each job."""
         workflow = yaml.safe_load((self.checkout / ".github/workflows" / name).read_text())
-        github = {"event_name": event, "token": "of-github", "run_attempt": 1}
+        github = {"event_name": event, "token": "of-github", "run_attempt": 1, "ref_type": self.ref_type}
         context = {
             "inputs": inputs or {},
             "secrets": self.secrets if secrets is None else secrets,
+            "vars": self.variables,
             "github": github,
             "needs": {},
         }
@@ -81,7 +90,9 @@ class Actions:
             if _is_wanted(
                 job, context, all(context["needs"][each]["result"] == "success" for each in ancestors[title])
             ):
-                [(key, values)] = expand(job.get("strategy", {}).get("matrix", {"include": [{}]}), context).items()
+                strategy = expand(job.get("strategy", {}), context)
+                assert strategy.get("max-parallel", 1) >= 1
+                [(key, values)] = strategy.get("matrix", {"include": [{}]}).items()
                 rows = [
                     {"matrix": value if key == "include" else {key: value}, "strategy": {"job-index": index}}
                     for index, value in enumerate(values)
@@ -95,7 +106,7 @@ class Actions:
         if "uses" in job:
             given = expand({key: job.get(key, {}) for key in ("with", "secrets")}, context)
             return "failure" not in self.run(Path(job["uses"]).name, given["with"], secrets=given["secrets"]).values()
-        with tempfile.TemporaryDirectory() as temporary:
+        with tempfile.TemporaryDirectory() as temporary, serving(self._pages) as pages:
             context = context | {"steps": {}, "runner": {"temp": temporary}}
             went_well = True
             for step in job["steps"]:
@@ -103,11 +114,19 @@ class Actions:
                     continue
                 if "uses" in step:
                     self._action(step["uses"].partition("@")[0], expand(step.get("with", {}), context))
+                    context["steps"][step.get("id")] = {"outputs": {"page_url": f"http://{pages}/"}}
                 else:
                     env = expand(workflow.get("env", {}) | step.get("env", {}), context)
                     went_well &= self._command(step, env, context, expand(job["runs-on"], context))
-            outputs.update(expand(job.get("outputs", {}), context))
+            # GitHub's runner drops an output that holds any line of a secret that the job was given.
+            given = [value for name, value in context["secrets"].items() if f"secrets.{name}" in str(job)]
+            masked = {line.strip() for value in given for line in value.splitlines()} - {""}
+            for name, value in expand(job.get("outputs", {}), context).items():
+                outputs[name] = "" if any(line in value for line in masked) else value
         return went_well
+
+    def _pages(self, request):
+        return 200, {}, (self.store / "catalog-1" / request.path[1:].partition("?")[0]).read_bytes()
 
     def _command(self, step, env, context, runner):
         temporary = Path(context["runner"]["temp"])
@@ -116,11 +135,13 @@ class Actions:
             temporary,
             {"bin/pipx": f'#!/bin/sh\nshift 2\nexec {sys.executable} -m nox --script-mode none "$@"\n', "output": ""},
         )
-        (temporary / "bin/pipx").chmod(0o755)
+        write_files(temporary, {"bin/gh": '#!/bin/sh\necho gh "$@"\n'})
+        for program in (temporary / "bin").iterdir():
+            program.chmod(0o755)
         env = os.environ | env | {"RUNNER_TEMP": str(temporary), "GITHUB_OUTPUT": str(temporary / "output")}
         env |= {"GITHUB_STEP_SUMMARY": str(self.store / "summary.md"), "PATH": f"{temporary}/bin:{env['PATH']}"}
         name = step["run"].partition("release -- ")[2].partition(" ")[0] or step["run"].partition("-s ")[2]
-        script = f"{step['run']} {self.added.get(name, '')}"
+        script = f"{step['run'].strip()} {self.added.get(name, '')}"
         result = subprocess.run(
             ["bash", "-e", "-c", script], cwd=self.checkout, env=env, capture_output=True, text=True
         )

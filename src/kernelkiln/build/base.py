@@ -46,10 +46,10 @@ class Bases:
 
     def provide(self, base: Base) -> ReadyBase:
         if image := inspect_image(base.pinned):
-            return _ready(base.pinned, image)
+            return self._ready(base.pinned, image)
         pulled = docker("pull", "--quiet", base.pinned, timeout=None)
         if image := inspect_image(base.pinned):
-            return _ready(base.pinned, image)
+            return self._ready(base.pinned, image)
         reason = pulled.stderr.strip()
         self.log(reason)
         suite = debian_suite(base.image)
@@ -64,7 +64,13 @@ class Bases:
         with file_lock(cache_folder() / f"debootstrap-{suite}"):
             if not inspect_image(name):
                 self._debootstrap(suite, name)
-        return _ready(name, inspect_image(name) or {})
+        return self._ready(name, inspect_image(name) or {})
+
+    def _ready(self, name: str, image: dict[str, Any]) -> ReadyBase:
+        # The containerd store gives a digest to an image that no registry has, and BuildKit would seek it in one.
+        known = () if self.engine.has_containerd_store or "@" in name else image.get("RepoDigests") or ()
+        digests = [entry.partition("@")[2] for entry in known if _same_repository(entry, name)]
+        return ReadyBase(f"{name}@{digests[0]}" if digests else name, image["Id"])
 
     def _debootstrap(self, suite: str, name: str) -> None:
         if os.geteuid() != 0 or os.uname().machine != self.engine.cpu:
@@ -114,11 +120,6 @@ def debian_suite(image: str) -> str | None:
     if reference.path.rpartition("/")[2] != "debian":
         return None
     return _DEBIAN_SUITES.get((reference.tag or "").partition("-")[0].partition(".")[0])
-
-
-def _ready(name: str, image: dict[str, Any]) -> ReadyBase:
-    digests = [entry.partition("@")[2] for entry in image.get("RepoDigests") or () if _same_repository(entry, name)]
-    return ReadyBase(f"{name}@{digests[0]}" if digests and "@" not in name else name, image["Id"])
 
 
 def _same_repository(one: str, other: str) -> bool:

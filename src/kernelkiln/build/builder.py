@@ -72,7 +72,9 @@ def cache_sources(repository: str, matrix: Matrix, cell: Cell) -> list[str]:
 
 def cache_destination(repository: str, cell: Cell) -> str:
     # Without mode=max the wheel stages, which are in no image, would not be kept.
-    return f"--cache-to=type=registry,ref={repository}:{cell.name},mode=max"
+    # ECR refuses a cache that is an index, and a refusal must not fail a build that took hours.
+    form = "mode=max,image-manifest=true,oci-mediatypes=true,ignore-error=true"
+    return f"--cache-to=type=registry,ref={repository}:{cell.name},{form}"
 
 
 # It is known to work with engines as old as 20.10.

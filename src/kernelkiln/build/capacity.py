@@ -59,15 +59,26 @@ def check_memory(resources: Resources, components: Sequence[Component], gpus: Se
         )
 
 
+def free_disk(engine: Engine) -> tuple[int, str] | None:
+    """The free bytes on the fullest of the engine's disks, and a folder on it. None when they are out of sight."""
+    found = []
+    for folder in (engine.root, engine.containerd_root) if engine.is_local else ():
+        with suppress(OSError):
+            found += [(shutil.disk_usage(folder).free, folder)] if folder else []
+    return min(found, default=None)
+
+
+def first_build_disk(engine: Engine, cell: Cell) -> int:
+    size = _FIRST_BUILD_DISK[bool(cell.release.torch)]
+    # The containerd store also keeps the image compressed, which is about a quarter of that.
+    return size + size // 4 if engine.has_containerd_store else size
+
+
 def check_disk(engine: Engine, cell: Cell) -> str | None:
     """Raises when the build cannot fit. Returns a caution when it may not."""
-    try:
-        free = shutil.disk_usage(engine.root).free if engine.is_local else None
-    except OSError:
-        free = None
-    if free is None:
+    if not (fullest := free_disk(engine)):
         return "the engine's disk is out of sight, so its free space was not checked"
-    first_build = _FIRST_BUILD_DISK[bool(cell.release.torch)]
+    (free, folder), first_build = fullest, first_build_disk(engine, cell)
     # Docker takes minutes to size its cache, so a mark remembers that the big layers may be in it.
     big_layers = f"{engine.id} {cell.release.toolkit} {cell.release.torch}"
     mark = cache_folder() / "begun" / hashlib.sha256(big_layers.encode()).hexdigest()
@@ -76,7 +87,7 @@ def check_disk(engine: Engine, cell: Cell) -> str | None:
         raise HostError(
             f"the build needs about {_gib(needed)} of disk, and {_gib(free)} is free",
             "make room (`docker system df` shows what Docker holds), or pass --skip-checks to try anyway",
-            engine.root,
+            folder,
         )
     with suppress(HostError):
         write_atomically(mark, "")

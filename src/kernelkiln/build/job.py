@@ -44,6 +44,8 @@ from kernelkiln.render.tree import OfflineDockerfile, render_offline
 from kernelkiln.text import without_credentials
 
 _ATTEMPTS = 3
+# buildx's own would wrap each build of one image in a new index, with a new digest. kiln signs its own provenance.
+_NO_PROVENANCE = {"BUILDX_NO_DEFAULT_ATTESTATIONS": "1"}
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ class BuildOptions:
     os_updates: str | None = None
     # Where compiled units are exported to, and reused from.
     ccache: Path | None = None
+    # Beside those of the matrix.
+    labels: Sequence[tuple[str, str]] = ()
 
 
 class _CompileBegunError(Exception):
@@ -299,8 +303,10 @@ class Job:
         compiled: set[str] = set()
         for attempts_left in reversed(range(_ATTEMPTS)):
             progress = Progress(self._on_step, self.log)
-            code = run_streaming(command, progress.feed, cwd=self.matrix.folder)
+            code = run_streaming(command, progress.feed, cwd=self.matrix.folder, env=_NO_PROVENANCE)
             compiled.update(map(component_of, progress.compiled_stages()))
+            if progress.cache_fault:
+                self.say(f"warning: the cache was not exported for other builders: {progress.cache_fault}")
             if code == 0:
                 break
             if not (attempts_left and lost_its_connection(progress)):

@@ -19,6 +19,7 @@ _HEADING = re.compile(r"\[(?:\S+ )*?(\S+) +(\d+/\d+)\] (.*)")
 _OUTPUT = re.compile(r"\d+\.\d+(?: (.*))?")
 _DONE = re.compile(r"DONE (\d+(?:\.\d+)?)s")
 _EXPORT = "exporting to image"
+_CACHE_EXPORT = "exporting cache"
 _KEPT_LINES = 2000
 
 
@@ -52,6 +53,9 @@ class Progress:
     def __init__(self, on_change: Callable[[Step], None], log: Callable[[str], None]) -> None:
         self.steps: dict[str, Step] = {}
         self.other_lines: deque[str] = deque(maxlen=_KEPT_LINES)
+        # Why the cache could not be exported, which does not fail the build.
+        self.cache_fault: str | None = None
+        self._cache_export: str | None = None
         self._on_change = on_change
         self._log = log
 
@@ -63,6 +67,10 @@ class Progress:
             self.other_lines.append(line)
             return
         number, text = match.groups()
+        if text.startswith(_CACHE_EXPORT):
+            self._cache_export = number
+        elif number == self._cache_export and text.startswith("ERROR: "):
+            self.cache_fault = text.removeprefix("ERROR: ")
         if step := self.steps.get(number):
             if not _advance(step, text):
                 return

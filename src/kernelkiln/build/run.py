@@ -69,7 +69,8 @@ def build_cell(
         saving = [cache_destination(wheels.cache, job.cell)] if wheels.cache else []
         with sharing_units(job):
             loading = ("--load", f"--tag={image}", f"--iidfile={id_file}")
-            compiled = job.build("final", *loading, *wheels.from_cache, *saving)
+            labels = (f"--label={name}={value}" for name, value in job.options.labels)
+            compiled = job.build("final", *loading, *labels, *wheels.from_cache, *saving)
         finished = wheels.export()
         kept = wheels.folder.keep_finished(job.tag, list(finished.values())) if wheels.folder else []
         return _result(job, image, id_file.read_text().strip(), compiled | wheels.compiled, begun, kept)

@@ -25,5 +25,7 @@ def image_size(image: str) -> tuple[int, dict[str, int]]:
         sizes = Manifest.read(copy).sizes if copy.is_file() else {}
     if not sizes:
         raise InputError(f"{image} has no manifest with sizes", "name an image that `kiln build` made")
-    sizes[THE_REST] = max(0, found["Size"] - sum(sizes.values()))
-    return found["Size"], dict(sorted(sizes.items(), key=lambda item: -item[1]))
+    # In the containerd store an image's own Size is that of its compressed layers.
+    total = sum(map(int, docker("history", "--human=false", "--format={{.Size}}", found["Id"]).stdout.split()))
+    sizes[THE_REST] = max(0, total - sum(sizes.values()))
+    return total, dict(sorted(sizes.items(), key=lambda item: -item[1]))

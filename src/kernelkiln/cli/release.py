@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -24,6 +25,7 @@ from kernelkiln.text import count
 
 if TYPE_CHECKING:
     from kernelkiln.release.signing import Trust
+    from kernelkiln.release.vulnerabilities import Scan
 
 from kernelkiln.records.catalog import ArchStatus
 from kernelkiln.records.verification import not_tried
@@ -46,6 +48,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
             own.add_argument("--work", type=Path, metavar="DIR", help="for the steps' files; default: .kiln/release")
         return own.add_argument
 
+    add = step("doctor", _doctor, "try the logins, keys, pins and runners that a release needs")
+    add("--as-builder", action="store_true", help="this machine is a builder, so check its Docker and its disk too")
     add = step("plan", _plan, "say which cells are due, and on which machines")
     add("cells", nargs="*", metavar="CELL", help="release these, changed or not; default: all that changed")
     add("--os-updates", action="store_true", help="take the published cells that have not changed")
@@ -64,14 +68,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = step("verify", _verify, "run the candidate's probes on this runner's hardware", of_a_cell=True)
     add("--arch", "--soc", required=True, type=_device, help="one of the cell's arches, or its SoC")
     add("--simulate", type=Path, metavar="DIR", help="use the stand-in driver in DIR. This verifies nothing")
+    step("scan", _scan, "judge the candidate's known vulnerabilities, as `promote` will", of_a_cell=True)
     add = step("promote", _promote, "sign and tag the candidate, if its audit and its reports hold", of_a_cell=True)
     add("--key", help="a cosign key; default: KILN_SIGNING_KEY, or else the workflow's identity")
     add("--allow-simulated", action="store_true", help="accept a simulated report, and publish it as that")
     add = step("catalog", _catalog, "write catalog.json and its page, from the registry")
     add("folder", nargs="?", type=Path, default=Path("site"), metavar="DIR", help="default: %(default)s")
+    add = step("served", _served, "wait until a web server has the catalog that was written to DIR")
+    add("folder", type=Path, metavar="DIR")
+    add("url", metavar="URL", help="of the page")
     add = step("withdraw", _withdraw, "mark a digest as bad, and move its plain tag back")
     add("what", metavar="DIGEST|TAG-rN")
     add("--reason", required=True, help="shown to those who pull it")
+    add("--key", help="as for `promote`. With nothing to sign with, the withdrawal is not signed")
     add = step("check", _check, "check a published image's signature and evidence")
     add("image", metavar="IMAGE")
     add("--key", help="the publisher's public key")
@@ -90,12 +99,28 @@ def run(arguments: argparse.Namespace) -> int:
         return int(arguments.act(matrix, arguments))
 
 
+def _doctor(matrix: Matrix, arguments: argparse.Namespace) -> int:
+    from kernelkiln.release.setup_checks import check_setup
+
+    checks = check_setup(matrix, as_builder=arguments.as_builder, say=say)
+    statuses = Counter(check.status for check in checks)
+    rows = [[check.subject, check.status, check.detail] for check in checks]
+    remedies = [f"{check.subject}: {check.remedy}" for check in checks if check.remedy]
+    conclusion = ", ".join(f"{status.lower()}: {number}" for status, number in statuses.items())
+    result = {"verdict": "fail" if statuses["FAILS"] else "pass", "checks": list(map(asdict, checks))}
+    _show(arguments, result, Page([["check", "", ""], *rows], [], conclusion, remedies))
+    return int(bool(statuses["FAILS"]))
+
+
 def _plan(matrix: Matrix, arguments: argparse.Namespace) -> int:
     from kernelkiln.release.ledger import Ledger
-    from kernelkiln.release.plan import plan_release
+    from kernelkiln.release.plan import cells_at_once, plain_tags, plan_release
 
     names = [name for words in arguments.cells for name in words.replace(",", " ").split()]
-    plan = plan_release(matrix, Ledger(matrix.image).catalog(), names, os_updates=arguments.os_updates)
+    ledger = Ledger(matrix.image, expected=plain_tags(matrix))
+    catalog = ledger.catalog()
+    plan = plan_release(matrix, catalog, names, os_updates=arguments.os_updates, stray_tags=ledger.stray_tags(catalog))
+    _set_output("parallel", cells_at_once(matrix, plan))
     due, blocked = ([planned for planned in plan if planned.action == action] for action in ("build", "blocked"))
     _set_output("cells", [{key: asdict(p)[key] for key in ("cell", "labels", "checks", "shards")} for p in due])
     rows = [
@@ -166,42 +191,70 @@ def _verify(matrix: Matrix, arguments: argparse.Namespace) -> int:
     return report.exit_code
 
 
+def _scan(matrix: Matrix, arguments: argparse.Namespace) -> int:
+    from kernelkiln.release.promote import scan_candidate
+
+    scan = scan_candidate(matrix, _work(matrix, arguments), say)
+    rows = [[v.id, v.severity, v.package, v.version, " ".join(v.fixed_in), v.verdict] for v in scan.found]
+    table = [["vulnerability", "severity", "package", "version", "fixed in", ""], *rows] if rows else []
+    refusals, (summary, *notes) = scan.refusals(matrix.vulnerabilities), scan.lines()
+    _show(arguments, asdict(scan), Page(table, [], summary, [*notes, *refusals]))
+    return int(bool(refusals))
+
+
 def _promote(matrix: Matrix, arguments: argparse.Namespace) -> int:
     from kernelkiln.release.promote import promote
 
-    entry = promote(matrix, _work(matrix, arguments), arguments.key, allow_simulated=arguments.allow_simulated, say=say)
+    scans: list[Scan] = []
+    work, allow_simulated = _work(matrix, arguments), arguments.allow_simulated
+    entry = promote(matrix, work, arguments.key, allow_simulated=allow_simulated, say=say, on_scan=scans.append)
+    notes = [*_not_tried(entry.arches), *scans[0].lines()]
     rows = [[arch, status.status, status.device or "-", status.driver or "-"] for arch, status in entry.arches.items()]
     image = f"{matrix.image}:{entry.revision_tag}@{entry.digest}"
     _show(
         arguments,
-        {"image": image, **asdict(entry)},
-        Page([["arch", "status", "on", "driver"], *rows], [], f"published {image}", _not_tried(entry.arches)),
+        {"image": image, **asdict(entry), "vulnerabilities": asdict(scans[0])},
+        Page([["arch", "status", "on", "driver"], *rows], [], f"published {image}", notes),
     )
     return 0
 
 
 def _catalog(matrix: Matrix, arguments: argparse.Namespace) -> int:
-    from kernelkiln.release.page.page import write_site
+    from kernelkiln.release.plan import plain_tags
+    from kernelkiln.release.site import write_site
 
-    catalog = write_site(matrix.image, arguments.folder)
+    catalog = write_site(matrix.image, arguments.folder, plain_tags(matrix), say)
     _show(
         arguments, catalog.to_json(), Page([], [], f"{arguments.folder} lists {count(len(catalog.images), 'digest')}")
     )
     return 0
 
 
-def _withdraw(matrix: Matrix, arguments: argparse.Namespace) -> int:
-    from kernelkiln.release.promote import withdraw
+def _served(_: Matrix, arguments: argparse.Namespace) -> int:
+    from kernelkiln.release.site import wait_until_served
 
-    results = withdraw(matrix.image, arguments.what, arguments.reason)
+    url = wait_until_served(arguments.folder, arguments.url)
+    _show(arguments, {"url": url}, Page([], [], f"{url} is the new catalog"))
+    return 0
+
+
+def _withdraw(matrix: Matrix, arguments: argparse.Namespace) -> int:
+    from kernelkiln.release.plan import plain_tags
+    from kernelkiln.release.signing import Signer, can_sign
+    from kernelkiln.release.withdraw import withdraw
+
+    signer = Signer(arguments.key, say) if can_sign(arguments.key) else None
+    results = withdraw(matrix.image, arguments.what, arguments.reason, signer, plain_tags(matrix))
     notes = [
         f"{each.entry.tag} points at {good.revision_tag}. Those who pin should take {matrix.image}@{good.digest}"
         if (good := each.last_good)
-        else f"{each.entry.tag} has no good revision left, so a pull of it now fails"
+        else f"{each.entry.tag} has no good revision left, so it now points at no image"
         for each in results
     ]
+    if not signer:
+        notes.append("the withdrawal is not signed, since there is no key. Run this again with --key to sign it")
     conclusion = f"withdrew {results[0].entry.digest}. `kiln release catalog` shows it"
-    _show(arguments, {"withdrawn": list(map(asdict, results))}, Page([], [], conclusion, notes))
+    _show(arguments, {"withdrawn": list(map(asdict, results)), "signed": bool(signer)}, Page([], [], conclusion, notes))
     return 0
 
 
@@ -215,6 +268,8 @@ def _check(arguments: argparse.Namespace) -> int:
         + (f", on {status.device} with driver {status.driver}" if status.status == "verified" else "")
         for arch, status in checked.arches.items()
     ]
+    scan = checked.vulnerabilities
+    notes += [f"on {scan.at[:10]}: {scan.summary()}" if scan else "not scanned for vulnerabilities: no scan is signed"]
     page = Page(
         [["evidence", "", ""], *rows],
         [],

@@ -12,6 +12,8 @@ from kernelkiln.errors import HostError
 from kernelkiln.hardware import CPUS
 from kernelkiln.host.process import run
 
+_SYSTEMS_CONTAINERD = "/run/containerd/containerd.sock"
+
 
 @dataclass(frozen=True)
 class Engine:
@@ -26,6 +28,8 @@ class Engine:
     is_local: bool
     # Only with that store can the engine's own builder export a cache.
     has_containerd_store: bool = False
+    # Where that store is, when the system's containerd keeps it outside `root`.
+    containerd_root: str | None = None
 
 
 def docker(*arguments: str, timeout: float | None = 120) -> subprocess.CompletedProcess[str]:
@@ -45,6 +49,9 @@ def find_engine() -> Engine:
             f"the Docker engine does not answer: {reason}",
             "start Docker, and check that this user may reach it (`docker info`)",
         )
+    has_containerd_store = "io.containerd.snapshotter" in str(info.get("DriverStatus"))
+    # An engine that starts its own containerd keeps the store under its root. Before 27.1, none says which it does.
+    is_the_systems = (info.get("Containerd") or {}).get("Address", _SYSTEMS_CONTAINERD) == _SYSTEMS_CONTAINERD
     return Engine(
         id=info["ID"],
         version=info["ServerVersion"],
@@ -54,7 +61,8 @@ def find_engine() -> Engine:
         root=info["DockerRootDir"],
         context=docker("context", "show").stdout.strip() or "default",
         is_local=(info["Name"], info["KernelVersion"]) == (os.uname().nodename, os.uname().release),
-        has_containerd_store="io.containerd.snapshotter" in str(info.get("DriverStatus")),
+        has_containerd_store=has_containerd_store,
+        containerd_root="/var/lib/containerd" if has_containerd_store and is_the_systems else None,
     )
 
 

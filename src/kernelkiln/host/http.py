@@ -7,17 +7,32 @@ from typing import Any
 
 import requests
 from requests.adapters import HTTPAdapter, Retry
+from urllib3 import BaseHTTPResponse
+from urllib3.exceptions import InvalidHeader
 
 # To connect, and then between two reads.
 _TIMEOUTS = (15, 60)
+_LONGEST_WAIT = 30
+
+
+class _Retry(Retry):
+    """Waits as long as the server asks. Docker Hub may ask for hours, and then its refusal is the answer."""
+
+    def get_retry_after(self, response: BaseHTTPResponse) -> float | None:
+        try:
+            return super().get_retry_after(response)
+        except InvalidHeader:
+            return None
+
+    def increment(self, *arguments: Any, **options: Any) -> Any:
+        response = options.get("response")
+        is_too_long = response is not None and (self.get_retry_after(response) or 0) > _LONGEST_WAIT
+        return Retry.increment(self.new(total=0) if is_too_long else self, *arguments, **options)
+
+
 # A registry on plain files answers 500 for a tag that someone else is writing.
-_RETRY = Retry(
-    total=3,
-    connect=1,
-    backoff_factor=0.3,
-    status_forcelist=(429, 500, 502, 503, 504),
-    raise_on_status=False,
-    respect_retry_after_header=False,
+_RETRY = _Retry(
+    total=3, connect=1, backoff_factor=0.3, status_forcelist=(429, 500, 502, 503, 504), raise_on_status=False
 )
 
 

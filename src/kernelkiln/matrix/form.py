@@ -19,6 +19,8 @@ from kernelkiln.matrix.schema import (
     RunnerSection,
     Section,
     TargetSection,
+    VulnerabilitiesSection,
+    VulnerabilityWaiverSection,
     WaiverSection,
 )
 
@@ -33,6 +35,9 @@ _SECTIONS: dict[str | int, type[Section]] = {
 def validate(document: Document) -> tuple[MatrixSection, set[Key]]:
     """The matrix less its faulty values, and the keys of those, which are not to be called missing."""
     data = _without_empty({key: value for key, value in document.data.items() if not key.startswith("x-")})
+    if "vulnerabilities" in data:
+        # Its keys are settings, where those of its neighbours are names.
+        data["vulnerabilities"] = _without_empty(document.data["vulnerabilities"])
     for name, release in data["releases"].items() if isinstance(data.get("releases"), dict) else ():
         for dropped in document.nulls_in(("releases", name, "components")):
             del release["components"][dropped]
@@ -85,6 +90,8 @@ def _container(data: Any, key: Key) -> Any:
 def _section_holding(key: Key) -> type[Section]:
     if len(key) == 1:
         return MatrixSection
+    if key[0] == "vulnerabilities":
+        return VulnerabilitiesSection if len(key) == 2 else VulnerabilityWaiverSection
     if key[0] != "releases":
         return KubernetesSection if len(key) > 3 and key[2] == "kubernetes" else _SECTIONS[key[0]]
     if len(key) == 3:

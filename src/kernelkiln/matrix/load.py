@@ -69,6 +69,7 @@ class _Loader:
             cells=with_waivers,
             builders=machines.builders(self.section, self.faulty, self.document),
             runners=machines.runners(self.section, self.faulty, self.document),
+            vulnerabilities=waivers.vulnerability_policy(self.section, self.faulty, self.document),
             warnings=tuple(self.document.problems),
         )
 

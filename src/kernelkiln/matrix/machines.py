@@ -24,6 +24,7 @@ class BuildMachine:
     cache: str | None = None
     shards: int = 1
     ccache: str | None = None
+    machines: int = 1
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,9 @@ def builders(matrix: MatrixSection, faulty: set[Key], document: Document) -> tup
         key = ("builders", name)
         if _is_faulty(key, faulty):
             continue
-        builder = BuildMachine(
-            name, section.cpu, tuple(section.labels), section.buildx, section.cache, section.shards, section.ccache
-        )
+        settings = section.model_dump(include={"cpu", "buildx", "cache", "shards", "ccache"})
+        machines = section.machines or section.shards
+        builder = BuildMachine(name, labels=tuple(section.labels), machines=machines, **settings)
         if section.shards > MAX_JOBS:
             message = f"GitHub runs at most {MAX_JOBS} jobs in one matrix"
             document.report((*key, "shards"), message, "use fewer: no cell has more than a few hundred units")

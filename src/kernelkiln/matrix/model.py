@@ -14,6 +14,7 @@ from kernelkiln.hardware.arch import Arch
 from kernelkiln.hardware.soc import Soc
 from kernelkiln.matrix.machines import BuildMachine, Runner
 from kernelkiln.matrix.patches import Patch
+from kernelkiln.matrix.schema import VulnerabilitiesSection
 from kernelkiln.platforms import DEFAULT_PLATFORM, Platform, platform_named_in
 from kernelkiln.platforms.parts import Stack
 from kernelkiln.records.findings import Waiver
@@ -200,6 +201,7 @@ class Matrix:
     warnings: tuple[Problem, ...]
     builders: tuple[BuildMachine, ...] = ()
     runners: tuple[Runner, ...] = ()
+    vulnerabilities: VulnerabilitiesSection | None = None
 
     @property
     def folder(self) -> Path:

@@ -180,6 +180,34 @@ class WaiverSection(Section):
     """Only for these targets."""
 
 
+class VulnerabilityWaiverSection(Section):
+    """A known vulnerability that is accepted."""
+
+    required = ("id", "reason")
+
+    id: v.Name | None = None
+    """Its name, such as a CVE or a GHSA."""
+    reason: v.Line | None = None
+    """Why it is acceptable. This goes in the image's signed evidence."""
+    package: v.Line | None = None
+    """Only in this package."""
+    until: v.Day | None = None
+    """The last day on which it is accepted, UTC."""
+
+
+class VulnerabilitiesSection(Section):
+    """Which known vulnerabilities keep an image from being published."""
+
+    fail_on: v.Severity = "critical"
+    """The lowest severity that does."""
+    only_fixed: v.Boolean = True
+    """False also counts those for which no fixed version is known."""
+    must_scan: v.Boolean = False
+    """True refuses an image when the scanner has no database. Otherwise it is published as not scanned."""
+    waivers: list[VulnerabilityWaiverSection] = []
+    """Exceptions."""
+
+
 class BuilderSection(Section):
     """A machine that builds the cells of one CPU."""
 
@@ -191,6 +219,8 @@ class BuilderSection(Section):
     """A buildx builder on it, in place of the Docker engine's own."""
     cache: v.Repository | None = None
     """The repository for BuildKit's cache. By default it is the image's, with -cache after it."""
+    machines: v.Count | None = None
+    """How many runners have these labels, which sets how many cells start at once. By default it is `shards`."""
     shards: v.Count = 1
     """How many of these machines share the compile of each CUDA cell."""
     ccache: v.Line | None = None
@@ -248,6 +278,8 @@ class MatrixSection(Section):
     """The release pipeline's build machines, by name."""
     runners: dict[str, RunnerSection] = {}
     """The release pipeline's hardware, by name."""
+    vulnerabilities: VulnerabilitiesSection | None = None
+    """Scan each image before it is published."""
 
 
 def json_schema() -> dict[str, Any]:

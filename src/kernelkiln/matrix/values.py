@@ -23,6 +23,7 @@ from kernelkiln.records.lock import GIT_REF, GIT_URL
 
 MAX_VALUE_LENGTH = 500
 NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
+SEVERITIES = ("low", "medium", "high", "critical")
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _TEXT: dict[str, Any] = {"type": "string"}
@@ -252,6 +253,13 @@ VariableName = Annotated[
     str,
     _value("a variable name", "use letters, digits and `_`", _matching(r"[A-Za-z_][A-Za-z0-9_]*")),
     WithJsonSchema(_TEXT),
+]
+Severity = Annotated[
+    str,
+    _value(
+        "a severity", f"use one of: {', '.join(SEVERITIES)}", lambda text: _matching("|".join(SEVERITIES))(text.lower())
+    ),
+    WithJsonSchema({"enum": list(SEVERITIES)}),
 ]
 WaivableRule = Annotated[
     str,

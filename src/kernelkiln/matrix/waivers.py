@@ -8,7 +8,7 @@ from dataclasses import replace
 from kernelkiln.errors import choose_from
 from kernelkiln.matrix.document import Document, Key
 from kernelkiln.matrix.model import Cell
-from kernelkiln.matrix.schema import MatrixSection, WaiverSection
+from kernelkiln.matrix.schema import MatrixSection, VulnerabilitiesSection, WaiverSection
 from kernelkiln.records.findings import Waiver
 
 MAX_WAIVERS = 200
@@ -26,6 +26,15 @@ def assign(cells: Sequence[Cell], matrix: MatrixSection, faulty: set[Key], docum
             if cells and not any(_applies(section, cell) for cell in cells):
                 document.report(key, "the waiver applies to no cell", "remove it, or correct its `arch` or `targets`")
     return tuple(replace(cell, waivers=tuple(_waiver(s) for s in sound if _applies(s, cell))) for cell in cells)
+
+
+def vulnerability_policy(matrix: MatrixSection, faulty: set[Key], document: Document) -> VulnerabilitiesSection | None:
+    listing = ("vulnerabilities", "waivers")
+    for index, section in enumerate(matrix.vulnerabilities.waivers if matrix.vulnerabilities else ()):
+        for name in section.required:
+            if not (getattr(section, name) or {(*listing, index, name), listing} & faulty):
+                document.report((*listing, index), f"the waiver has no `{name}`", "each needs an `id` and a `reason`")
+    return matrix.vulnerabilities
 
 
 def _is_complete(section: WaiverSection, key: Key, faulty: set[Key], document: Document) -> bool:

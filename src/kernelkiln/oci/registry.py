@@ -7,9 +7,11 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from http.cookiejar import DefaultCookiePolicy
 from pathlib import Path
+from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 import requests
@@ -19,7 +21,8 @@ from kernelkiln.errors import HostError, InputError
 from kernelkiln.files import home_folder
 from kernelkiln.host.config import ca_bundle
 from kernelkiln.host.http import Client
-from kernelkiln.oci.reference import DOCKER_HUB, Reference
+from kernelkiln.oci.reference import DIGEST, DOCKER_HUB, Reference
+from kernelkiln.oci.refusals import refusal
 from kernelkiln.oci.streams import Readable
 
 MAX_MANIFEST_BYTES = 4 << 20
@@ -30,6 +33,10 @@ _MANIFEST_TYPES = (
     "application/vnd.docker.distribution.manifest.list.v2+json",
     "application/vnd.docker.distribution.manifest.v2+json",
 )
+_ACCEPT = {"Accept": ", ".join(_MANIFEST_TYPES)}
+_MAX_PAGE_BYTES = 64 << 20
+# The specification asks for 404, and some registries answer with one of the others.
+_NO_REFERRERS_API = (400, 404, 405, 406)
 _LOOPBACK = re.compile(r"(localhost|127(\.[0-9]+){3})(:[0-9]+)?")
 
 
@@ -49,87 +56,129 @@ class Registry:
         self._url = f"{scheme}://{host}/v2/{reference.path}"
         self._place = f"{reference.host}/{reference.path}"
         self._authorization: str | None = None
-        self._ca_bundle = ca_bundle()
+        self._client = Client(ca_bundle())
+        # Harbor asks for a CSRF token from a client that sends its cookie back.
+        self._client.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
 
     def manifest(self, version: str) -> tuple[str, bytes]:
         """The digest and the bytes of the manifest or index under a tag or digest."""
-        with self.get(f"manifests/{version}", accept=", ".join(_MANIFEST_TYPES)) as response:
-            body = b""
-            try:
-                for chunk in response.iter_content(1 << 16):
-                    body += chunk
-                    if len(body) > MAX_MANIFEST_BYTES:
-                        raise InputError("the manifest is too large to be one", "check the name", self._place)
-            except requests.RequestException as error:
-                raise self.unreachable(error) from error
-        digest = f"sha256:{hashlib.sha256(body).hexdigest()}"
-        if version.startswith("sha256:") and version != digest:
+        body, headers = self._read(f"manifests/{version}", MAX_MANIFEST_BYTES, _ACCEPT)
+        if not body.lstrip().startswith(b"{"):
+            raise self.misbehaves(f"answered {headers.get('Content-Type', 'something else')} in place of {version}")
+        if version.startswith("sha256:") and version != digest_of(body):
             raise InputError(f"the registry's manifest does not match {version}", "push it again", self._place)
-        return digest, body
+        return digest_of(body), body
 
     @contextmanager
     def blob(self, digest: str) -> Iterator[Readable]:
-        with self.get(f"blobs/{digest}") as response:
+        with self._send("GET", f"blobs/{digest}", {}) as response:
             try:
                 yield response.raw
             except urllib3.exceptions.HTTPError as error:
                 raise self.unreachable(error) from error
 
+    def read_blob(self, digest: str, limit: int) -> bytes:
+        if not DIGEST.fullmatch(digest):
+            raise ValueError(f"{digest[:80]!r} is not a digest")
+        content = self._read(f"blobs/{digest}", limit)[0]
+        if digest_of(content) != digest:
+            raise self.misbehaves(f"sent other bytes than those of {digest}")
+        return content
+
     def digest_of(self, version: str) -> str | None:
+        """Asked with HEAD, which Docker Hub does not count as a pull."""
         try:
-            return self.manifest(version)[0]
+            with self._send("HEAD", f"manifests/{version}", _ACCEPT) as response:
+                digest = response.headers.get("Docker-Content-Digest", "")
+            return digest if DIGEST.fullmatch(digest) else self.manifest(version)[0]
         except NotInRegistryError:
             return None
 
     def tags(self) -> list[str]:
-        found: list[str] = []
-        page: str | None = "tags/list?n=1000"
-        with suppress(NotInRegistryError):
-            while page:
-                with self.get(page) as response:
-                    try:
-                        found += response.json()["tags"] or ()
-                    except (requests.RequestException, KeyError, TypeError) as error:
-                        raise self.unreachable(error) from error
-                    following = response.links.get("next", {}).get("url")
-                page = following and f"tags/list?{urlsplit(following).query}"
-        return found
+        return self.listed_tags() or []
+
+    def listed_tags(self) -> list[str] | None:
+        """The list may lag behind the tags. None when the registry says that there is no such repository."""
+        return self._listing("tags/list", "tags", "n=1000")
+
+    def referrers(self, digest: str) -> list[str]:
+        """The digests of what is attached to a manifest. A registry with no referrers API keeps them under a tag."""
+        found = self._listing(f"referrers/{digest}", "manifests")
+        if found is None:
+            found = self._listing(f"manifests/{digest.replace(':', '-')}", "manifests") or []
+        return [
+            each["digest"] for each in found if isinstance(each, dict) and DIGEST.fullmatch(str(each.get("digest")))
+        ]
 
     def put_manifest(self, tag: str, body: bytes) -> None:
         kind = json.loads(body).get("mediaType", _MANIFEST_TYPES[1])
         self._send("PUT", f"manifests/{tag}", {"Content-Type": kind}, body).close()
 
     def put_blob(self, content: bytes) -> str:
-        digest = f"sha256:{hashlib.sha256(content).hexdigest()}"
         with self._send("POST", "blobs/uploads/", {}) as started:
-            where = started.headers["Location"]
-        where += f"{'&' if '?' in where else '?'}digest={digest}"
+            if not (where := started.headers.get("Location")):
+                raise self.misbehaves("began an upload, and named no place for it")
+        where += f"{'&' if '?' in where else '?'}digest={digest_of(content)}"
         self._send("PUT", where, {"Content-Type": "application/octet-stream"}, content).close()
-        return digest
+        return digest_of(content)
 
-    def get(self, path: str, accept: str = "*/*") -> requests.Response:
+    def _listing(self, path: str, key: str, query: str = "") -> list[Any] | None:
+        """None when its first page is absent."""
+        pages: dict[str, list[Any]] = {}
+        while query not in pages:
+            try:
+                body, headers = self._read(f"{path}?{query}".rstrip("?"), _MAX_PAGE_BYTES, _ACCEPT)
+                pages[query] = list(json.loads(body)[key] or ())
+            except NotInRegistryError:
+                if not pages:
+                    return None
+                raise self.misbehaves(f"has no page {len(pages) + 1} of its own list, {path}") from None
+            except (ValueError, KeyError, TypeError, RecursionError):
+                raise self.misbehaves(f"answered {path} with something that is no list") from None
+            links = requests.utils.parse_header_links(headers.get("Link", ""))
+            if not (following := next((link["url"] for link in links if link.get("rel") == "next"), None)):
+                return [item for page in pages.values() for item in page]
+            query = urlsplit(following).query
+        raise self.misbehaves(f"sends the pages of {path} in a circle")
+
+    def _read(self, path: str, limit: int, headers: Mapping[str, str] = {}) -> tuple[bytes, Mapping[str, str]]:
+        body = bytearray()
+        with self._send("GET", path, headers) as response:
+            try:
+                for chunk in response.iter_content(1 << 16):
+                    body += chunk
+                    if len(body) > limit:
+                        raise InputError(f"{path} is too large: over {limit >> 20} MiB", "check the name", self._place)
+            except requests.RequestException as error:
+                raise self.unreachable(error) from error
+        return bytes(body), response.headers
+
+    def _send(self, method: str, path: str, headers: Mapping[str, str], body: bytes | None = None) -> requests.Response:
         """A streamed response, which the caller closes."""
-        return self._send("GET", path, {"Accept": accept})
-
-    def _send(self, method: str, path: str, headers: dict[str, str], body: bytes | None = None) -> requests.Response:
         try:
             response = self._request(method, path, headers, body)
+            # A token may last only minutes, so this happens again in a long run.
             if response.status_code == requests.codes.unauthorized:
                 response.close()
                 self._authorization = self._answer(response.headers.get("WWW-Authenticate", ""))
                 response = self._request(method, path, headers, body)
+            if response.ok:
+                return response
+            with response:
+                absent = _NO_REFERRERS_API if path.startswith("referrers/") else (requests.codes.not_found,)
+                if response.status_code in absent and method in ("GET", "HEAD"):
+                    message = f"the registry has no {path}"
+                    raise NotInRegistryError(message, "check the name and the tag", self._place)
+                if method != "HEAD":
+                    raise refusal(response, self.reference)
         except requests.RequestException as error:
             raise self.unreachable(error) from error
-        if response.ok:
-            return response
-        response.close()
-        if response.status_code == requests.codes.not_found:
-            raise NotInRegistryError(f"the registry has no {path}", "check the name and the tag", self._place)
-        raise HostError(
-            f"the registry answered {response.status_code} {response.reason}",
-            f"check the name, or run `docker login {self.reference.host}`",
-            self._place,
-        )
+        # The answer to HEAD has no body, and so no reason.
+        return self._send("GET", path, headers)
+
+    def misbehaves(self, how: str) -> HostError:
+        remedy = "run it again in a few minutes. If it goes on, check the registry and any proxy in front of it"
+        return HostError(f"the registry {how}", remedy, self._place)
 
     def unreachable(self, error: Exception) -> HostError:
         return HostError(
@@ -138,13 +187,13 @@ class Registry:
             self._place,
         )
 
-    def _request(self, method: str, path: str, headers: dict[str, str], body: bytes | None) -> requests.Response:
+    def _request(self, method: str, path: str, headers: Mapping[str, str], body: bytes | None) -> requests.Response:
         url, headers = urljoin(f"{self._url}/", path), {**headers, "Accept-Encoding": "identity"}
         # An upload may be sent on to a store that must not see the login.
         if self._authorization and urlsplit(url)[:2] == urlsplit(self._url)[:2]:
             headers["Authorization"] = self._authorization
-        with Client(self._ca_bundle) as client:
-            return client.request(method, url, headers=headers, data=body)
+        # An answer that is read at once leaves its connection open for the next request.
+        return self._client.request(method, url, headers=headers, data=body, stream=method == "GET")
 
     def _answer(self, challenge: str) -> str | None:
         """Return the Authorization header that answers a WWW-Authenticate header."""
@@ -158,19 +207,24 @@ class Registry:
             message = "the registry asks for a login over plain HTTP"
             raise HostError(message, "give its token service an https address", self._place)
         wanted = {"service": fields.get("service"), "scope": f"repository:{self.reference.path}:{self._rights}"}
-        with Client(self._ca_bundle) as client:
-            # Source: "OAuth2 Token Authentication" in the documents of the distribution project.
-            if refresh_token := login.get("identitytoken"):
-                grant = {"grant_type": "refresh_token", "refresh_token": refresh_token, "client_id": "kernelkiln"}
-                reply = client.post(fields["realm"], wanted | grant, stream=False)
-            else:
-                headers = {"Authorization": basic} if basic else {}
-                reply = client.get(fields["realm"], params=wanted, headers=headers, stream=False)
-        tokens = reply.json() if reply.ok else None
+        # Source: "OAuth2 Token Authentication" in the documents of the distribution project.
+        if refresh_token := login.get("identitytoken"):
+            grant = {"grant_type": "refresh_token", "refresh_token": refresh_token, "client_id": "kernelkiln"}
+            reply = self._client.post(fields["realm"], wanted | grant, stream=False)
+        else:
+            headers = {"Authorization": basic} if basic else {}
+            reply = self._client.get(fields["realm"], params=wanted, headers=headers, stream=False)
+        if not reply.ok:
+            raise refusal(reply, self.reference)
+        tokens = reply.json()
         if not isinstance(tokens, dict):
             return None
         token = tokens.get("token") or tokens.get("access_token")
         return f"Bearer {token}" if token else None
+
+
+def digest_of(content: bytes) -> str:
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
 
 def login_server(host: str) -> str:

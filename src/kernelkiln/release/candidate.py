@@ -20,6 +20,7 @@ from kernelkiln.host.process import run, run_streaming
 from kernelkiln.matrix import Cell, Matrix
 from kernelkiln.matrix.names import MAX_TAG_LENGTH
 from kernelkiln.oci.reference import Reference
+from kernelkiln.oci.refusals import remedy_for
 from kernelkiln.oci.registry import Registry
 from kernelkiln.records.candidate import Candidate
 from kernelkiln.release.inputs import inputs_of, require_rendered
@@ -27,9 +28,16 @@ from kernelkiln.release.tools import write_sbom
 from kernelkiln.release.workdir import ReleaseWorkdir
 from kernelkiln.render.steps import Action
 
+_SOURCE = "org.opencontainers.image.source"
+
 
 def now() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def cache_repository(matrix: Matrix, cell: Cell) -> str:
+    builder = matrix.builder_for(cell)
+    return (builder and builder.cache) or f"{matrix.image}-cache"
 
 
 def _options(matrix: Matrix, cell: Cell, prebuilt: Sequence[str], ccache: Path | None) -> BuildOptions:
@@ -39,7 +47,7 @@ def _options(matrix: Matrix, cell: Cell, prebuilt: Sequence[str], ccache: Path |
     return BuildOptions(
         prebuilt,
         builder=builder.buildx if builder else None,
-        cache=(builder and builder.cache) or f"{matrix.image}-cache",
+        cache=cache_repository(matrix, cell),
         ccache=ccache if cell.release.cuda else None,
     )
 
@@ -85,6 +93,10 @@ def make_candidate(
     cell, started, registry = matrix.cell(work.cell), now(), Registry(Reference.parse(matrix.image), writes=True)
     # Now, and not after hours of compiling.
     registry.put_blob(b"{}")
+    try:
+        Registry(Reference.parse(cache_repository(matrix, cell)), writes=True).put_blob(b"{}")
+    except HostError as error:
+        say(f"warning: {error.place} cannot take the cache: {error.message}. To mend that, {error.remedy}")
 
     def watch(step: Step) -> None:
         if not may_compile and step.kind is Action.COMPILE and step.output:
@@ -94,7 +106,10 @@ def make_candidate(
         on_step(step)
 
     inputs, day = inputs_of(matrix.folder, cell.name).image, started[:10]
-    options = replace(_options(matrix, cell, prebuilt, ccache), os_updates=day)
+    server, factory = variable("GITHUB_SERVER_URL"), variable("GITHUB_REPOSITORY")
+    # GHCR links a package to the repository that this label names.
+    labels = [(_SOURCE, f"{server}/{factory}")] if server and factory and _SOURCE not in matrix.labels else []
+    options = replace(_options(matrix, cell, prebuilt, ccache), os_updates=day, labels=labels)
     built = build_cell(matrix, cell.name, options, say=say, on_step=watch)
     assert built.image and built.id
     digest = _push(
@@ -103,8 +118,7 @@ def make_candidate(
     if built.id not in (digest, json.loads(registry.manifest(digest)[1]).get("config", {}).get("digest")):
         raise CheckFailedError(f"the registry's {digest} is not the image that was built", "make the candidate again")
     say("listing its packages")
-    write_sbom(f"{matrix.image}@{digest}", work.sbom, say)
-    server = variable("GITHUB_SERVER_URL")
+    write_sbom(f"{matrix.image}@{digest}", work.sbom, say, cell.target.cpu)
     candidate = Candidate(
         cell=cell.name,
         repository=matrix.image,
@@ -117,7 +131,7 @@ def make_candidate(
         os_updates=day,
         commit=_commit(matrix.folder),
         builder=server and f"{server}/{variable('GITHUB_WORKFLOW_REF')}",
-        run=server and f"{server}/{variable('GITHUB_REPOSITORY')}/actions/runs/{variable('GITHUB_RUN_ID')}",
+        run=server and f"{server}/{factory}/actions/runs/{variable('GITHUB_RUN_ID')}",
     )
     work.save_candidate(candidate)
     return candidate
@@ -129,9 +143,8 @@ def _push(image_id: str, built_as: str, name: str, say: Callable[[str], None]) -
     lines: list[str] = []
     code = run_streaming(["docker", "push", name], lines.append)
     if code or not (found := re.search(r"digest: (sha256:[0-9a-f]{64})", "\n".join(lines))):
-        raise HostError(
-            f"the push failed: {' '.join(lines[-2:])}", "check the registry and the login, and run it again"
-        )
+        reason = " ".join(lines[-2:])
+        raise HostError(f"the push failed: {reason}", remedy_for(reason, Reference.parse(name).host))
     return found[1]
 
 

@@ -14,11 +14,13 @@ from kernelkiln.hardware import Accelerator
 from kernelkiln.oci.reference import Reference
 from kernelkiln.records import from_json
 from kernelkiln.records.candidate import Candidate
-from kernelkiln.records.catalog import SCHEMA, ArchStatus, Entry
+from kernelkiln.records.catalog import SCHEMA, ArchStatus, Entry, Withdrawal
 from kernelkiln.records.manifest import Manifest
 from kernelkiln.records.verification import Verification
+from kernelkiln.release.bundles import bundles_of
 from kernelkiln.release.ledger import Ledger
 from kernelkiln.release.signing import Signer, Trust
+from kernelkiln.release.vulnerabilities import Scan
 
 # In cosign 3 a signature is a statement too. It is asked for by its kind, or any attestation would pass for one.
 KINDS = {
@@ -28,6 +30,9 @@ KINDS = {
     "audit": "urn:kernelkiln:audit:1",
     "hardware": "urn:kernelkiln:hardware:1",
 }
+# A good image need have neither of these.
+SCAN_KIND = "urn:kernelkiln:vulnerabilities:1"
+WITHDRAWAL_KIND = "urn:kernelkiln:withdrawal:1"
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,8 @@ class CheckResult:
     # What is wrong with each piece, or None where it holds.
     faults: dict[str, str | None]
     arches: dict[str, ArchStatus] = field(default_factory=dict)
+    # The newest signed scan.
+    vulnerabilities: Scan | None = None
 
     @property
     def holds(self) -> bool:
@@ -49,6 +56,7 @@ def attach(
     manifest: Manifest,
     sbom: Path,
     reports: Mapping[str, Verification],
+    scan: Scan | None = None,
 ) -> None:
     """One at a time, since a registry with no referrers API keeps them all in one index. The signature comes last."""
     hardware = {
@@ -65,6 +73,8 @@ def attach(
     }
     for name, predicate in predicates.items():
         signer.attest(candidate.reference, KINDS[name], predicate)
+    if scan:
+        signer.attest(candidate.reference, SCAN_KIND, asdict(scan))
     signer.sign(candidate.reference)
 
 
@@ -113,9 +123,12 @@ def check_image(
     if ledger.is_record(body):
         return CheckResult(reference, {"standing": "it is no image: every revision of this tag has been withdrawn"})
 
+    bundles = bundles_of(reference)
+
     def read(kind: str) -> list[Any] | str:
         try:
-            return trust.statements(reference, kind, say)
+            signer = trust.for_withdrawals() if kind == WITHDRAWAL_KIND else trust
+            return signer.statements(reference, kind, say, bundles)
         except CheckFailedError as error:
             return error.message
 
@@ -136,6 +149,14 @@ def check_image(
         faults["hardware"] = (
             "; ".join(f"{arch} is {status}" for arch, status in statuses.items() if status != "verified") or None
         )
-    withdrawal = ledger.withdrawal(digest)
-    faults["standing"] = f"it was withdrawn: {withdrawal.reason}" if withdrawal else None
-    return CheckResult(reference, faults, arches)
+    faults["standing"] = _standing(read(WITHDRAWAL_KIND), ledger.withdrawal(digest))
+    scans = read(SCAN_KIND)
+    scan = from_json(Scan, max(scans, key=lambda each: each["at"])) if isinstance(scans, list) else None
+    return CheckResult(reference, faults, arches, scan)
+
+
+def _standing(signed: list[Any] | str, recorded: Withdrawal | None) -> str | None:
+    """Either is enough. To heed a false withdrawal costs less than to miss a true one."""
+    if isinstance(signed, list):
+        return f"it was withdrawn: {signed[0]['reason']}"
+    return f"it was withdrawn: {recorded.reason} (the publisher has not signed this)" if recorded else None

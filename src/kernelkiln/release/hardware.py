@@ -24,6 +24,9 @@ from kernelkiln.verify.image import read_report, verify_image
 # For a node to come free and pull the image, and for the probes.
 JOB_SECONDS = 2 * 3600
 
+# For an autoscaler to add a node of a kind that the cluster has none of.
+NO_NODE_SECONDS = 15 * 60
+
 _POLL_SECONDS = 5
 _CANNOT_START = ("ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError", "CreateContainerError")
 
@@ -75,8 +78,8 @@ def _as_a_job(
 
 
 def _finished(kubectl: _Kubectl, job: str) -> tuple[str, dict[str, Any]]:
-    deadline, state = time.monotonic() + JOB_SECONDS, "it has no pod"
-    while time.monotonic() < deadline:
+    begun, state = time.monotonic(), "it has no pod"
+    while time.monotonic() < begun + JOB_SECONDS:
         for pod in json.loads(kubectl("get", "pods", f"--selector=job-name={job}", "--output=json"))["items"]:
             status = pod.get("status", {})
             container: dict[str, Any] = next(
@@ -89,6 +92,11 @@ def _finished(kubectl: _Kubectl, job: str) -> tuple[str, dict[str, Any]]:
             state = next((note["message"] for note in notes if note.get("message")), status.get("phase", state))
             if waiting.get("reason") in _CANNOT_START or status.get("phase") == "Failed":
                 raise HostError(f"the Job's pod cannot start: {state}", "check the runner's `kubernetes` settings")
+            # The scheduler calls a node that fits, and is only busy, "Insufficient".
+            is_homeless = any(note.get("reason") == "Unschedulable" for note in notes) and "Insufficient" not in state
+            if is_homeless and time.monotonic() >= begun + NO_NODE_SECONDS:
+                remedy = "install NVIDIA's GPU feature discovery, or give the runner's `kubernetes` a `node_selector`"
+                raise HostError(f"no node of the cluster fits the Job: {state}", remedy)
         time.sleep(_POLL_SECONDS)
     raise HostError(f"the Job had not finished after {JOB_SECONDS} s: {state}", "check that such a node is free")
 

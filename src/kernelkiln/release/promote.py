@@ -1,34 +1,29 @@
-"""Publish a candidate by its digest, or refuse; and take a published digest back."""
+"""Publish a candidate by its digest, or refuse."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from kernelkiln.errors import CheckFailedError, InputError, choose_from
+from kernelkiln.errors import CheckFailedError
 from kernelkiln.files import sha256_of
 from kernelkiln.lock.store import current_lock
 from kernelkiln.matrix import Cell, Matrix
 from kernelkiln.records.candidate import Candidate
-from kernelkiln.records.catalog import ArchStatus, Entry, ProbeSummary, Withdrawal
+from kernelkiln.records.catalog import ArchStatus, Entry, ProbeSummary
 from kernelkiln.records.manifest import Manifest
 from kernelkiln.records.verification import ProbeResult, Verification
 from kernelkiln.release import evidence
 from kernelkiln.release.candidate import now
-from kernelkiln.release.ledger import Ledger
+from kernelkiln.release.ledger import UNVERIFIED, Ledger
 from kernelkiln.release.plan import unresolved_text
 from kernelkiln.release.pushed import read_pushed
 from kernelkiln.release.signing import Signer
+from kernelkiln.release.vulnerabilities import Scan, scan_sbom
 from kernelkiln.release.workdir import ReleaseWorkdir
 
+_BAD_SBOM = "its SBOM is missing, or was changed after it was written"
 _VERDICTS = {"fail": "its probes failed", "rehearsed": "it was only rehearsed", "not-run": "its probes were not run"}
-
-
-@dataclass(frozen=True)
-class Withdrawn:
-    entry: Entry
-    # Where its plain tag points now.
-    last_good: Entry | None
 
 
 def promote(
@@ -38,6 +33,7 @@ def promote(
     *,
     allow_simulated: bool = False,
     say: Callable[[str], None] = lambda _: None,
+    on_scan: Callable[[Scan], None] = lambda _: None,
 ) -> Entry:
     """Evidence, then the revision's tag, then the plain one. Run again after a crash, it finishes the job."""
     cell, candidate, ledger = matrix.cell(work.cell), work.candidate(), Ledger(matrix.image, writes=True)
@@ -46,13 +42,16 @@ def promote(
     pushed = read_pushed(candidate.reference)
     reports, refusals = _reports(matrix, cell, candidate, work, allow_simulated=allow_simulated)
     refusals += _faults_of_the_image(matrix, cell, candidate, pushed.manifest, work)
+    tag = cell.tag(candidate.prebuilt)
     if withdrawal := ledger.withdrawal(candidate.digest):
-        refusals.append(f"this digest was withdrawn: {withdrawal.reason}")
-    if refusals:
-        listing = "".join(f"\n- {reason}" for reason in refusals)
-        raise CheckFailedError(
-            f"{candidate.reference} is not promoted:{listing}", "fix these, then run it again. No tag was moved"
-        )
+        # An earlier run may have moved a plain tag just after the withdrawal, and died before it saw that.
+        for each in (tag, tag + UNVERIFIED):
+            ledger.follow(each)
+        _refuse(candidate, [*refusals, f"this digest was withdrawn: {withdrawal.reason}"], "make a new candidate")
+    _refuse(candidate, refusals)
+    scan = scan_candidate(matrix, work, say)
+    on_scan(scan)
+    _refuse(candidate, scan.refusals(matrix.vulnerabilities), "cure these, or waive them under `vulnerabilities`")
 
     arches = {arch: _status(arch, reports.get(arch), pushed.manifest) for arch in map(str, cell.target.hardware)}
     is_verified = any(status.status == "verified" for status in arches.values())
@@ -61,7 +60,7 @@ def promote(
         release=cell.release.name,
         target=cell.target.name,
         cpu=cell.target.cpu,
-        tag=cell.tag(candidate.prebuilt) + ("" if is_verified else "-unverified"),
+        tag=tag if is_verified else tag + UNVERIFIED,
         revision=0,
         digest=candidate.digest,
         arches=arches,
@@ -71,13 +70,30 @@ def promote(
         published=now(),
         inputs=candidate.inputs,
     )
-    published = next((each for each in ledger.catalog(entry.tag).images if each.digest == entry.digest), None)
+    published = ledger.find(entry.tag, entry.digest)
     if not (published and published.arches == arches):
         say("attaching the evidence")
-        evidence.attach(Signer(key, say), candidate, entry, pushed.manifest, work.sbom, reports)
+        kept = scan if matrix.vulnerabilities else None
+        evidence.attach(Signer(key, say), candidate, entry, pushed.manifest, work.sbom, reports, kept)
         published = ledger.publish(replace(entry, published=published.published) if published else entry)
     ledger.follow(published.tag)
     return published
+
+
+def scan_candidate(matrix: Matrix, work: ReleaseWorkdir, say: Callable[[str], None] = lambda _: None) -> Scan:
+    cell = matrix.cell(work.cell)
+    if not _has_its_sbom(work.candidate(), work):
+        raise CheckFailedError(_BAD_SBOM, "make the candidate again", str(work.sbom))
+    return scan_sbom(work.sbom, matrix.vulnerabilities, cell.release, current_lock(matrix, cell), say)
+
+
+def _refuse(candidate: Candidate, reasons: list[str], remedy: str = "fix these, then run it again") -> None:
+    if listing := "".join(f"\n- {reason}" for reason in reasons):
+        raise CheckFailedError(f"{candidate.reference} is not promoted:{listing}", f"{remedy}. Nothing was published")
+
+
+def _has_its_sbom(candidate: Candidate, work: ReleaseWorkdir) -> bool:
+    return work.sbom.is_file() and sha256_of(work.sbom) == candidate.sbom_sha256
 
 
 def _reports(
@@ -138,8 +154,8 @@ def _faults_of_the_image(
         yield "it was built from another lock than the matrix has now"
     if unresolved := lock.unresolved():
         yield unresolved_text(unresolved)
-    if not work.sbom.is_file() or sha256_of(work.sbom) != candidate.sbom_sha256:
-        yield "its SBOM is missing, or was changed after it was written"
+    if not _has_its_sbom(candidate, work):
+        yield _BAD_SBOM
 
 
 def _probes_on(arch: str, report: Verification) -> list[ProbeResult]:
@@ -159,23 +175,3 @@ def _status(arch: str, report: Verification | None, manifest: Manifest) -> ArchS
     return ArchStatus(
         "simulated" if report.simulated else "verified", oldest_driver, report.driver, names, probes, features
     )
-
-
-def withdraw(repository: str, what: str, reason: str) -> list[Withdrawn]:
-    """`what` is a digest or a revision's tag, with or without the repository. The revision's tag stays as it is."""
-    if not reason.strip():
-        raise InputError("--reason is empty", "say why, in --reason")
-    ledger = Ledger(repository, writes=True)
-    images, wanted = ledger.catalog().images, what.strip().rpartition("@")[2].removeprefix(f"{repository}:")
-    digest = next((entry.digest for entry in images if wanted in (entry.digest, entry.revision_tag)), None)
-    if not digest:
-        remedy = choose_from(wanted, [entry.revision_tag for entry in reversed(images)])
-        raise InputError(f"{wanted!r} is not a published digest, or a tag that ends in -rN", remedy, repository)
-    if not ledger.withdrawal(digest):
-        ledger.withdraw(digest, Withdrawal(reason.strip(), now()))
-    withdrawal = ledger.withdrawal(digest)
-    return [
-        Withdrawn(replace(entry, withdrawn=withdrawal), ledger.follow(entry.tag))
-        for entry in images
-        if entry.digest == digest
-    ]

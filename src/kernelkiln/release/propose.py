@@ -25,6 +25,7 @@ from kernelkiln.scaffold.upstream import Row, row_for
 BRANCH = "kiln/new-versions"
 
 _TITLE = "Add releases for new upstream versions"
+_APPROVE = "A workflow opened this pull request, so GitHub holds its checks until someone approves them."
 _PATCH, _BODY = "proposal.patch", "proposal.md"
 
 
@@ -61,7 +62,7 @@ def propose(matrix: Matrix, network: NetworkSettings, folder: Path) -> Proposal:
         _run(matrix.folder, "git", "add", "--intent-to-add", "--", *paths)
         with replacing(folder.absolute() / _PATCH) as patch:
             _run(matrix.folder, "git", "diff", "--binary", f"--output={patch}", "--", *paths)
-        write_atomically(folder / _BODY, proposal.markdown() + "\n")
+        write_atomically(folder / _BODY, f"{proposal.markdown()}\n\n{_APPROVE}\n")
     return proposal
 
 

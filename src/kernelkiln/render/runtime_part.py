@@ -15,7 +15,8 @@ _FACTORY = (
     *(f"cli/{name}.py" for name in ("refresh", "schema", "shards", "size", "steps", "vendor")),
     *(f"host/{name}.py" for name in ("apt", "download", "git", "http", "network")),
     *(f"verify/{name}.py" for name in ("image", "inject", "loopback_route")),
-    *("components/*/cmake.*", "components/*/costs.toml", "components/*/patches", "oci/registry.py", "records/lock.py"),
+    *("components/*/cmake.*", "components/*/costs.toml", "components/*/patches", "records/lock.py"),
+    *("oci/refusals.py", "oci/registry.py"),
     *("platforms/*/build.py", "platforms/*/rules.py", "platforms/*/macros.j2"),
 )
 

@@ -66,7 +66,7 @@ jobs:
         env:
           SHARD: ${{ matrix.shard }}
           GITHUB_TOKEN: ${{ github.token }}
-          KILN_REGISTRY_USERNAME: ${{ secrets.KILN_REGISTRY_USERNAME }}
+          KILN_REGISTRY_USERNAME: ${{ vars.KILN_REGISTRY_USERNAME || secrets.KILN_REGISTRY_USERNAME }}
           KILN_REGISTRY_PASSWORD: ${{ secrets.KILN_REGISTRY_PASSWORD }}
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
@@ -91,7 +91,7 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
-          # An engine that exports no cache keeps its wheels in .kiln.
+          # An engine that exports no cache keeps its wheels in .kiln, and any job may share its runner.
           clean: false
       - if: inputs.shards != '[]'
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
@@ -106,7 +106,7 @@ jobs:
           SHARDED: ${{ inputs.shards != '[]' && 'yes' || '' }}
           NO_COMPILE: ${{ inputs.os-updates && 'yes' || '' }}
           GITHUB_TOKEN: ${{ github.token }}
-          KILN_REGISTRY_USERNAME: ${{ secrets.KILN_REGISTRY_USERNAME }}
+          KILN_REGISTRY_USERNAME: ${{ vars.KILN_REGISTRY_USERNAME || secrets.KILN_REGISTRY_USERNAME }}
           KILN_REGISTRY_PASSWORD: ${{ secrets.KILN_REGISTRY_PASSWORD }}
           KILN_REPORT_KEY: ${{ secrets.KILN_REPORT_KEY }}
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
@@ -135,6 +135,7 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
+          clean: false
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           name: ${{ inputs.cell }}+candidate
@@ -143,7 +144,7 @@ jobs:
         env:
           ARCH: ${{ matrix.arch }}
           GITHUB_TOKEN: ${{ github.token }}
-          KILN_REGISTRY_USERNAME: ${{ secrets.KILN_REGISTRY_USERNAME }}
+          KILN_REGISTRY_USERNAME: ${{ vars.KILN_REGISTRY_USERNAME || secrets.KILN_REGISTRY_USERNAME }}
           KILN_REGISTRY_PASSWORD: ${{ secrets.KILN_REGISTRY_PASSWORD }}
           KILN_REPORT_KEY: ${{ secrets.KILN_REPORT_KEY }}
       - if: ${{ !cancelled() }}
@@ -153,11 +154,11 @@ jobs:
           path: ${{ runner.temp }}/work/*/verify-*.json
           overwrite: true
 
-  # It runs after a failed verification too, since it is the reports that decide. Only this job can sign.
+  # It runs after a failed verification too, since it is the reports that decide. Only this job can sign an image.
   promote:
     needs: [candidate, verify]
     if: ${{ !cancelled() && needs.candidate.result == 'success' }}
-    runs-on: ubuntu-24.04
+    runs-on: ${{ vars.KILN_RUNNER || 'ubuntu-24.04' }}
     timeout-minutes: 30
     environment: release
     permissions:
@@ -168,6 +169,7 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
+          clean: false
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           pattern: ${{ inputs.cell }}+*
@@ -176,7 +178,7 @@ jobs:
       - run: pipx run nox -s release -- promote "$CELL" --work "$RUNNER_TEMP/work"
         env:
           GITHUB_TOKEN: ${{ github.token }}
-          KILN_REGISTRY_USERNAME: ${{ secrets.KILN_REGISTRY_USERNAME }}
+          KILN_REGISTRY_USERNAME: ${{ vars.KILN_REGISTRY_USERNAME || secrets.KILN_REGISTRY_USERNAME }}
           KILN_REGISTRY_PASSWORD: ${{ secrets.KILN_REGISTRY_PASSWORD }}
           KILN_REPORT_KEY: ${{ secrets.KILN_REPORT_KEY }}
           KILN_SIGNING_KEY: ${{ secrets.KILN_SIGNING_KEY }}

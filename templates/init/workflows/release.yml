@@ -34,10 +34,12 @@ permissions: {}
 
 concurrency:
   group: release
+  # By default one run waits, so the weekly run would cancel a tag's.
+  queue: max
 
 jobs:
   plan:
-    runs-on: ubuntu-24.04
+    runs-on: ${{ vars.KILN_RUNNER || 'ubuntu-24.04' }}
     timeout-minutes: 15
     environment: release
     permissions:
@@ -45,18 +47,33 @@ jobs:
       packages: read
     outputs:
       cells: ${{ steps.plan.outputs.cells }}
+      parallel: ${{ steps.plan.outputs.parallel }}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
+          clean: false
       - id: plan
         run: pipx run nox -s release -- plan ${OS_UPDATES:+--os-updates} "$CELLS"
         env:
           CELLS: ${{ inputs.cells }}
           OS_UPDATES: ${{ inputs.os-updates && 'yes' || '' }}
           GITHUB_TOKEN: ${{ github.token }}
-          KILN_REGISTRY_USERNAME: ${{ secrets.KILN_REGISTRY_USERNAME }}
+          KILN_REGISTRY_USERNAME: ${{ vars.KILN_REGISTRY_USERNAME || secrets.KILN_REGISTRY_USERNAME }}
           KILN_REGISTRY_PASSWORD: ${{ secrets.KILN_REGISTRY_PASSWORD }}
+
+  # A plan that passed wrote at least []. GitHub drops an output that holds any line of any secret.
+  plan-was-lost:
+    needs: plan
+    if: ${{ !needs.plan.outputs.cells }}
+    runs-on: ${{ vars.KILN_RUNNER || 'ubuntu-24.04' }}
+    timeout-minutes: 5
+    permissions: {}
+    steps:
+      - run: |
+          echo "::error::GitHub dropped the plan, because a line of a secret is in it, so nothing was built." \
+            "Make KILN_REGISTRY_USERNAME a variable, and keep KILN_REGISTRY_PASSWORD on one line."
+          exit 1
 
   # The plan fails when a cell is blocked. The others go on.
   cell:
@@ -65,6 +82,7 @@ jobs:
     if: ${{ !cancelled() && needs.plan.outputs.cells && needs.plan.outputs.cells != '[]' }}
     strategy:
       fail-fast: false
+      max-parallel: ${{ fromJSON(needs.plan.outputs.parallel || '1') }}
       matrix:
         include: ${{ fromJSON(needs.plan.outputs.cells) }}
     uses: ./.github/workflows/release-cell.yml
@@ -85,9 +103,22 @@ jobs:
       KILN_SIGNING_KEY: ${{ secrets.KILN_SIGNING_KEY }}
       COSIGN_PASSWORD: ${{ secrets.COSIGN_PASSWORD }}
 
+  # Pages may ignore a deployment from a tag, of a commit that it has deployed before.
+  catalog-from-a-tag:
+    needs: cell
+    if: ${{ !cancelled() && github.ref_type == 'tag' }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 5
+    permissions:
+      actions: write
+    steps:
+      - run: gh workflow run catalog.yml --repo "$GITHUB_REPOSITORY"
+        env:
+          GH_TOKEN: ${{ github.token }}
+
   catalog:
     needs: cell
-    if: ${{ !cancelled() }}
+    if: ${{ !cancelled() && github.ref_type != 'tag' }}
     uses: ./.github/workflows/catalog.yml
     permissions:
       contents: read

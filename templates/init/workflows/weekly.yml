@@ -11,6 +11,7 @@ jobs:
   os-updates:
     uses: ./.github/workflows/release.yml
     permissions:
+      actions: write
       contents: read
       packages: write
       pages: write

@@ -6,15 +6,12 @@ import base64
 import hashlib
 import re
 from functools import cache
-from pathlib import Path
 
 import jinja2
 
 from kernelkiln.components import component_table
-from kernelkiln.files import file_lock, write_atomically
 from kernelkiln.platforms import PLATFORMS
 from kernelkiln.records.catalog import Catalog
-from kernelkiln.release.ledger import Ledger
 from kernelkiln.release.page import hardware
 from kernelkiln.release.page.layout import arch_rows, columns_of, releases_of, statuses_of
 from kernelkiln.render.templates import BUILT_IN
@@ -85,12 +82,3 @@ def _policy(style: str, script: str) -> str:
 
 def _hash_source(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
-
-
-def write_site(repository: str, folder: Path) -> Catalog:
-    """The registry is read under a lock, so the last process to write has the newest of it."""
-    with file_lock(folder / ".catalog"):
-        catalog = Ledger(repository).catalog()
-        write_atomically(folder / "catalog.json", catalog.text())
-        write_atomically(folder / "index.html", page_html(catalog))
-        return catalog
