@@ -65,7 +65,23 @@ def real_build(session: nox.Session) -> None:
 @nox.session(python=False, default=False, name="real-small")
 def real_small(session: nox.Session) -> None:
     """Run the slower builds of the small test projects."""
-    python(session, "-m", "pytest", "--numprocesses=2", "--dist=loadgroup", "-m", "real", "tests/end_to_end")
+    folders = ("tests/end_to_end", "tests/release/test_setup_checks.py")
+    python(session, "-m", "pytest", "--numprocesses=2", "--dist=loadgroup", "-m", "real", *folders)
+
+
+@nox.session(python=False, default=False, name="real-newer-docker")
+def real_newer_docker(session: nox.Session) -> None:
+    """Run the tests that need Docker on Debian 13's engine, with the containerd image store."""
+    chosen = ("-m", "docker", "--ignore=tests/real", "--numprocesses=2", "--dist=loadgroup", *session.posargs)
+    command = (sys.executable, "-m", "support.newer_engine", sys.executable, "-m", "pytest", *chosen)
+    session.run(*command, env={"PYTHONPATH": "tests", "KILN_TESTS_REQUIRE_DOCKER": "1"})
+
+
+@nox.session(python=False, default=False, name="real-schedules")
+def real_schedules(session: nox.Session) -> None:
+    """Run two releases at once, in 1,000 schedules, behind a registry that lags, pages, refuses and cuts."""
+    chosen = ("-m", "real", "-rP", "--show-capture=stdout", "tests/release/test_schedules.py", *session.posargs)
+    python(session, "-m", "pytest", "--numprocesses=2", *chosen)
 
 
 @nox.session(python=False, default=False, name="real-vllm")

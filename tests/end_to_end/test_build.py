@@ -13,9 +13,11 @@ from support.engine import Factory, in_image, inspect, run, tags_of
 from support.servers import serving
 
 from kernelkiln.build.builder import buildx_command
+from kernelkiln.build.progress import Progress
 from kernelkiln.build.secrets import write_secrets
 from kernelkiln.host.docker import find_engine
 from kernelkiln.host.network import NetworkSettings
+from kernelkiln.render.steps import Action
 
 pytestmark = pytest.mark.docker
 
@@ -179,7 +181,12 @@ def test_bake_builds_a_releases_cells(factory, built, tmp_path):
     settings += [f"secrets={secret}" for secret in write_secrets(network, {}, tmp_path)]
     options = ["--allow=network.host", f"--allow=fs.read={tmp_path}", *(f"--set=*.{setting}" for setting in settings)]
     bake = [*buildx_command(network, print), "bake", "--file=images/docker-bake.json", "--load"]
-    run(*bake, *options, "release_tiny", cwd=factory.folder)
+    log = run(*bake, *options, "--progress=plain", "release_tiny", cwd=factory.folder).stderr
+    if find_engine().has_containerd_store:
+        progress = Progress(id, id)
+        for line in log.splitlines():
+            progress.feed(line)
+        assert [step.state for step in progress.steps.values() if step.kind is Action.COMPILE] == ["cached"]
     assert inspect(f"{factory.repository}:{CELL}")["Config"]["Labels"]["io.kernelkiln.status"] == "audited"
 
 

@@ -225,7 +225,7 @@ def run_schedules(start, proxy, unsigned, monkeypatch):
 
 
 def test_a_few_schedules(run_schedules):
-    assert all(run_schedules(range(12)))
+    assert all(run_schedules(range(5)))
 
 
 @pytest.mark.real

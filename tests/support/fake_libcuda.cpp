@@ -21,7 +21,14 @@ struct Gpu {
 
 std::string setting(const char *name, const char *otherwise = "") { return getenv(name) ? getenv(name) : otherwise; }
 bool fault(const char *name) { return setting("FAKE_FAULT") == name; }
-int cuda() { return std::stoi(setting("FAKE_CUDA", "13000")); }
+// From glibc 2.38, stoi and sscanf need symbols that the Debian 12 of the tests' images lacks.
+int number(const std::string &text) {
+  int value = 0;
+  std::istringstream(text) >> value;
+  return value;
+}
+
+int cuda() { return number(setting("FAKE_CUDA", "13000")); }
 
 std::vector<std::string> split(const std::string &text) {
   std::vector<std::string> parts;
@@ -33,9 +40,9 @@ std::vector<std::string> split(const std::string &text) {
 std::vector<Gpu> gpus() {
   std::vector<Gpu> all, visible;
   for (auto &each : split(setting("FAKE_GPUS", BUILT_IN_GPUS)))
-    all.push_back({each.substr(0, each.find('=')), std::stoi(each.substr(each.find('=') + 1))});
+    all.push_back({each.substr(0, each.find('=')), number(each.substr(each.find('=') + 1))});
   if (!getenv("CUDA_VISIBLE_DEVICES")) return all;
-  for (auto &index : split(setting("CUDA_VISIBLE_DEVICES"))) visible.push_back(all.at(std::stoi(index)));
+  for (auto &index : split(setting("CUDA_VISIBLE_DEVICES"))) visible.push_back(all.at(number(index)));
   return visible;
 }
 
@@ -53,7 +60,7 @@ thread_local void *current;
 extern "C" {
 int cuInit(unsigned) {
   if (fault("init-hang")) pause();
-  if (int code; sscanf(setting("FAKE_FAULT").c_str(), "init=%d", &code) == 1) return code;
+  if (setting("FAKE_FAULT").rfind("init=", 0) == 0) return number(setting("FAKE_FAULT").substr(5));
   return gpus().empty() ? 100 : 0;
 }
 int cuGetErrorString(int code, const char **text) {

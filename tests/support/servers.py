@@ -56,7 +56,7 @@ def running_registry(folder, htpasswd=None, address=None):
         "version": "0.1",
         "storage": {"filesystem": {"rootdirectory": str(folder / "data")}},
         "http": {"addr": address},
-        "log": {"level": "fatal", "accesslog": {"disabled": True}},
+        "log": {"level": "error", "accesslog": {"disabled": True}},
     }
     if htpasswd:
         (folder / "htpasswd").write_text(htpasswd)

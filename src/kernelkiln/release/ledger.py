@@ -13,7 +13,6 @@ import secrets
 from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 from itertools import count
 from typing import Any, TypeVar
 
@@ -50,18 +49,19 @@ class Ledger:
         self.repository = repository
         self.registry = Registry(Reference.parse(repository), writes=writes)
         self._expected = {tag.removesuffix(UNVERIFIED) + suffix for tag in expected for suffix in ("", UNVERIFIED)}
+        self._listing: list[str] | None = None
 
     def catalog(self, only_tag: str | None = None) -> Catalog:
         """A record counts once its revision's tag has its digest."""
-        listing = self.registry.listed_tags()
-        listed = set(listing or ())
+        self._listing = self.registry.listed_tags()
+        listed = set(self._listing or ())
         with ThreadPoolExecutor(_CONNECTIONS) as pool:
             tags = [only_tag] if only_tag else sorted(self._expected | self._plain_tags_in(listed))
             found = list(pool.map(lambda tag: self._revisions(tag, listed), tags))
             revisions = [(tag, *each) for tag, of_tag in zip(tags, found, strict=True) for each in of_tag.items()]
             entries = filter(None, pool.map(lambda each: self._entry(*each, listed), revisions))
             images = sorted(entries, key=lambda entry: (entry.published, entry.tag, entry.revision))
-        if images and listing is None:
+        if images and self._listing is None:
             raise self.registry.misbehaves(f"has no list of tags, though it has {images[0].revision_tag}")
         return Catalog(self.repository, images)
 
@@ -159,12 +159,14 @@ class Ledger:
     def is_record(manifest: bytes) -> bool:
         return _RECORD_TYPE.encode() in manifest
 
-    @cached_property
+    @property
     def _listed(self) -> set[str]:
-        """For a step that writes, which knows that the repository has an image."""
-        if (tags := self.registry.listed_tags()) is None:
+        """For a step that writes, which knows that the repository has an image. One reading is enough."""
+        if self._listing is None:
+            self._listing = self.registry.listed_tags()
+        if self._listing is None:
             raise self.registry.misbehaves("has no list of tags, though it has the image")
-        return set(tags)
+        return set(self._listing)
 
     def _plain_tags_in(self, listed: Collection[str]) -> set[str]:
         named = {_short(found[1]): found[1] for found in map(REVISION_TAG.fullmatch, listed) if found}
