@@ -58,8 +58,8 @@ class Ledger:
         with ThreadPoolExecutor(_CONNECTIONS) as pool:
             tags = [only_tag] if only_tag else sorted(self._expected | self._plain_tags_in(listed))
             found = list(pool.map(lambda tag: self._revisions(tag, listed), tags))
-            revisions = [(tag, *each) for tag, of_tag in zip(tags, found, strict=True) for each in of_tag.items()]
-            entries = filter(None, pool.map(lambda each: self._entry(*each, listed), revisions))
+            revisions = [(tag, n, digest) for tag, own in zip(tags, found, strict=True) for n, digest in own.items()]
+            entries = filter(None, pool.map(lambda each: self._entry(*each, listed=listed), revisions))
             images = sorted(entries, key=lambda entry: (entry.published, entry.tag, entry.revision))
         if images and self._listing is None:
             raise self.registry.misbehaves(f"has no list of tags, though it has {images[0].revision_tag}")
