@@ -72,7 +72,7 @@ def main() -> int:
     each = ["sh", "-c", 'for file; do "$0" -lelf -lptx "$file"; done; true', paths["cuobjdump"], *files]
     results = [
         compare("vLLM's _C", paths["library"], "cuobjdump", [*listing, paths["library"]], 5, rounds=15),
-        compare("an environment", paths["environment"], "cuobjdump", each, 10, rounds=3),
+        compare("an environment", paths["environment"], "cuobjdump", each, 20, rounds=3),
         compare("vLLM's wheel", paths["vllm"], "unzip -t", ["unzip", "-tq", paths["vllm"]], 2, rounds=3),
         compare("torch's wheel", paths["torch"], "unzip -t", ["unzip", "-tq", paths["torch"]], 2, rounds=3),
         memory_on_an_image(paths["environment"]),

@@ -49,7 +49,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     matrix = load_matrix(arguments.matrix)
-    options = BuildOptions(**{name: getattr(arguments, name) for name in BuildOptions.__dataclass_fields__})
+    given = {name: value for name, value in vars(arguments).items() if name in BuildOptions.__dataclass_fields__}
+    options = BuildOptions(**given)
     with StepDisplay() as display:
         for warning in matrix.warnings:
             display.say(str(warning))
