@@ -125,7 +125,8 @@ def test_its_size_is_told_by_package(original, kiln):
     image = original.result["image"]
     report = kiln("size", image, "--json").json
     sizes = report["packages"]
-    assert sum(sizes.values()) == report["bytes"] == inspect(image)["Size"]
+    assert sum(sizes.values()) == report["bytes"]
+    assert report["bytes"] == pytest.approx(int(in_image(image, "du -sxb / | cut -f1", "--user=0")), rel=0.15)
     assert sizes["mini"] >= int(in_image(image, f"stat -c %s {PACKAGE}/_C*.so")) > sizes["mini"] / 2
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from kernelkiln.errors import BuildFailedError, InputError
 from kernelkiln.files import read_text
 from kernelkiln.gate import check_wheel
 from kernelkiln.gate.plan import MAX_PLAN_BYTES, Plan, check_plan
+from kernelkiln.host.docker import inspect_image
 from kernelkiln.matrix import Component, Matrix
 from kernelkiln.page import Page
 from kernelkiln.records.promise import Promise
@@ -65,15 +67,19 @@ def build_cell(
     with open_job(matrix, name, options or BuildOptions(), say, on_step) as job:
         wheels = _Wheels(job)
         job.prepare(["final"])
-        image, id_file = f"{matrix.image}:{job.tag}", job.private / "image-id"
+        image, id_file, metadata = f"{matrix.image}:{job.tag}", job.private / "image-id", job.private / "metadata"
         saving = [cache_destination(wheels.cache, job.cell)] if wheels.cache else []
         with sharing_units(job):
-            loading = ("--load", f"--tag={image}", f"--iidfile={id_file}")
+            loading = ("--load", f"--tag={image}", f"--iidfile={id_file}", f"--metadata-file={metadata}")
             labels = (f"--label={name}={value}" for name, value in job.options.labels)
             compiled = job.build("final", *loading, *labels, *wheels.from_cache, *saving)
         finished = wheels.export()
         kept = wheels.folder.keep_finished(job.tag, list(finished.values())) if wheels.folder else []
-        return _result(job, image, id_file.read_text().strip(), compiled | wheels.compiled, begun, kept)
+        image_id = id_file.read_text().strip()
+        # buildx may give the config's digest, and the containerd store knows an image by its manifest's.
+        if job.engine.has_containerd_store and not inspect_image(image_id):
+            image_id = json.loads(metadata.read_text()).get("containerimage.digest", image_id)
+        return _result(job, image, image_id, compiled | wheels.compiled, begun, kept)
 
 
 def build_wheels(
