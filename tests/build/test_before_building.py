@@ -106,6 +106,15 @@ def test_too_little_memory():
         capacity.check_memory(Resources(2, 3 * GIB), [LMCACHE])
 
 
+def test_the_containerd_stores_disk_counts_too(cell, tmp_path, monkeypatch):
+    usage, engine = shutil.disk_usage("/"), replace(ENGINE, has_containerd_store=True, containerd_root="/store")
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=(35 if path == "/store" else 99) * GIB))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    with pytest.raises(HostError, match=r"about 40\.0 GiB of disk, and 35\.0 GiB is free") as raised:
+        capacity.check_disk(engine, cell)
+    assert raised.value.place == "/store"
+
+
 def test_too_little_disk(cell, tmp_path, monkeypatch):
     def with_free(gib):
         monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=gib * GIB))

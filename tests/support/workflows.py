@@ -140,6 +140,7 @@ class Actions:
             program.chmod(0o755)
         env = os.environ | env | {"RUNNER_TEMP": str(temporary), "GITHUB_OUTPUT": str(temporary / "output")}
         env |= {"GITHUB_STEP_SUMMARY": str(self.store / "summary.md"), "PATH": f"{temporary}/bin:{env['PATH']}"}
+        env |= {"GITHUB_SERVER_URL": "https://github.example", "GITHUB_REPOSITORY": "team/factory"}
         name = step["run"].partition("release -- ")[2].partition(" ")[0] or step["run"].partition("-s ")[2]
         script = f"{step['run'].strip()} {self.added.get(name, '')}"
         result = subprocess.run(
