@@ -177,10 +177,11 @@ def test_bake_builds_a_releases_cells(factory, built, tmp_path):
     network = NetworkSettings.of_this_machine()
     base = inspect(built["image"])["Config"]["Labels"]["org.opencontainers.image.base.name"]
     factory.kiln("render")
-    settings = [f"args.{role}_BASE={base}" for role in ("BUILD", "RUNTIME")] + ["network=host"]
+    settings = [f"args.{role}_BASE={base}" for role in ("BUILD", "RUNTIME")]
     settings += [f"secrets={secret}" for secret in write_secrets(network, {}, tmp_path)]
     options = ["--allow=network.host", f"--allow=fs.read={tmp_path}", *(f"--set=*.{setting}" for setting in settings)]
     bake = [*buildx_command(network, print), "bake", "--file=images/docker-bake.json", "--load"]
+    bake.append("--file=images/docker-bake.host-network.json")
     log = run(*bake, *options, "--progress=plain", "release_tiny", cwd=factory.folder).stderr
     if find_engine().has_containerd_store:
         progress = Progress(id, id)

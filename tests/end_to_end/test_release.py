@@ -99,7 +99,9 @@ def test_the_digest_pulled_is_the_digest_verified_and_nothing_calls_it_verified(
         assert run("docker", "pull", f"{repository}:{CELL}", check=False).returncode
     image = f"{repository}:{CELL}-unverified"
     assert inspect(image)["Id"] == report["image_id"]
-    assert inspect(image)["Config"]["Labels"]["org.opencontainers.image.source"] == "https://github.example/team/factory"
+    assert (
+        inspect(image)["Config"]["Labels"]["org.opencontainers.image.source"] == "https://github.example/team/factory"
+    )
     assert entry["digest"] == report["digest"]
     assert entry["arches"]["sm_120"]["oldest_driver"] == manifest_of(image)["audit"]["oldest_driver"]["sm_120"]
 

@@ -66,5 +66,9 @@ def test_a_new_target_changes_no_other_cell(kiln, folder):
     text = text.replace("\ntargets:\n", "\ntargets:\n  sm75: {arches: [sm_75]}\n")
     Path("matrix.yaml").write_text(text.replace("targets: [sm80,", "targets: [sm75, sm80,", 1))
     changed = kiln("render", "--json").json["changed"]
-    assert {Path(name).parts[1] for name in changed if "sm75" not in name} == {"alternatives.json", "docker-bake.json"}
+    assert {Path(name).parts[1] for name in changed if "sm75" not in name} == {
+        "alternatives.json",
+        "docker-bake.json",
+        "docker-bake.host-network.json",
+    }
     assert inputs_of(folder, CELL) == before

@@ -9,6 +9,7 @@ from kernelkiln.hardware import docker_platform
 from kernelkiln.matrix import Cell, Matrix
 
 BAKE_FILE = "docker-bake.json"
+HOST_NETWORK_FILE = "docker-bake.host-network.json"
 
 
 def bake_target(cell: Cell) -> str:
@@ -32,6 +33,11 @@ def bake_file(matrix: Matrix) -> str:
             groups.setdefault(group, []).append(bake_target(cell))
     document = {"group": {name: {"targets": members} for name, members in groups.items()}, "target": targets}
     return json.dumps(document, indent=2) + "\n"
+
+
+def host_network_file(matrix: Matrix) -> str:
+    """The network is part of each step's cache key, and bake drops one that is given with --set."""
+    return json.dumps({"target": {bake_target(cell): {"network": "host"} for cell in matrix.cells}}, indent=2) + "\n"
 
 
 def _bake_name(name: str) -> str:

@@ -15,7 +15,7 @@ from kernelkiln.matrix import Cell, Matrix
 from kernelkiln.records.lock import Lock
 from kernelkiln.render import pins
 from kernelkiln.render.alternatives import ALTERNATIVES_FILE, alternatives_text
-from kernelkiln.render.bake import BAKE_FILE, bake_file
+from kernelkiln.render.bake import BAKE_FILE, HOST_NETWORK_FILE, bake_file, host_network_file
 from kernelkiln.render.cell import GENERATED, promise_of, staging_folder, template_context
 from kernelkiln.render.component import patch_view
 from kernelkiln.render.runtime_part import SOURCE_IN_CHECKOUT, code_files, ignore_patterns, runtime_files
@@ -107,6 +107,7 @@ def render(matrix: Matrix) -> Rendering:
     for module in _COMPILE_MODULES:
         rendering.add(f"{_COMPILE_COPY}/{module.relative_to(PACKAGE)}", module.read_bytes())
     rendering.add(BAKE_FILE, bake_file(matrix))
+    rendering.add(HOST_NETWORK_FILE, host_network_file(matrix))
     rendering.add(ALTERNATIVES_FILE, alternatives_text(matrix))
     kiln_source = _add_kiln(matrix, rendering)
     ignored = ignore_patterns() if kiln_source == SOURCE_IN_CHECKOUT else []
