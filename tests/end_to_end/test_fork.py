@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import pytest
 from support import ROOT
 from support.archives import write_files
-from support.engine import Factory, in_image, inspect, manifest_of, remove_tags, run
+from support.engine import Factory, in_image, manifest_of, remove_tags, run
 from support.git_server import commit, serving_git
 from support.patches import patch
 from support.servers import free_port
