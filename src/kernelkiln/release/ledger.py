@@ -59,7 +59,7 @@ class Ledger:
             tags = [only_tag] if only_tag else sorted(self._expected | self._plain_tags_in(listed))
             found = list(pool.map(lambda tag: self._revisions(tag, listed), tags))
             revisions = [(tag, n, digest) for tag, own in zip(tags, found, strict=True) for n, digest in own.items()]
-            entries = filter(None, pool.map(lambda each: self._entry(*each, listed=listed), revisions))
+            entries = filter(None, pool.map(lambda each: self._entry(each[0], each[1], each[2], listed), revisions))
             images = sorted(entries, key=lambda entry: (entry.published, entry.tag, entry.revision))
         if images and self._listing is None:
             raise self.registry.misbehaves(f"has no list of tags, though it has {images[0].revision_tag}")
