@@ -250,5 +250,5 @@ def test_two_first_builds_make_one_base(monkeypatch, tmp_path):
     monkeypatch.setattr(base, "inspect_image", lambda name: made[-1] if made and "debootstrap" in name else None)
     monkeypatch.setattr(base.Bases, "_debootstrap", debootstrap)
     with ThreadPoolExecutor(2) as pool:
-        ready = pool.map(base.Bases(None, None, print, print).provide, [Base(image="debian:12")] * 2)
+        ready = pool.map(base.Bases(ENGINE, None, print, print).provide, [Base(image="debian:12")] * 2)
     assert [each.id for each in ready] == ["base 0", "base 0"]

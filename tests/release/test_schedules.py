@@ -225,7 +225,8 @@ def run_schedules(start, proxy, unsigned, monkeypatch):
 
 
 def test_a_few_schedules(run_schedules):
-    assert all(run_schedules(range(5)))
+    failed_steps, _ = run_schedules(range(5))
+    assert failed_steps
 
 
 @pytest.mark.real

@@ -1,12 +1,14 @@
 """On vllm-ascend's published wheels, which only CANN's compiler can make."""
 
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.archives import distribution, tarred, under, write_files, zipped
 from support.ascend import cann_files, files_in, hollow_libraries, plugin_wheel
+from support.engine import run
 from support.toolkits import host_library
 
 from kernelkiln.audit.scan import Budget, Scanner
@@ -31,8 +33,8 @@ def small():
 def libraries(tmp_path_factory, small):
     folder = write_files(tmp_path_factory.mktemp("cann"), {"kernels.so": small[KERNELS]})
     system = {
-        name: host_library(folder / name, "", "-nostdlib")
-        for name in ("libstdc++.so.6", "libm.so.6", "libgcc_s.so.1", "libc.so.6")
+        name: Path(run("g++", f"-print-file-name={name}").stdout.strip()).read_bytes()
+        for name in ("libstdc++.so.6", "libm.so.6", "libgcc_s.so.1", "libc.so.6", "ld-linux-x86-64.so.2")
     }
     return hollow_libraries(folder / "hollow", [folder / "kernels.so"], []), system
 
