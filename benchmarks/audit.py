@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.processes import KILN, Command, cost_of, report, side_by_side
+from benchmarks.processes import KILN, Command, cost_of, in_blocks, report, side_by_side
 
 MOST_MEGABYTES = 300
 
@@ -30,7 +30,8 @@ print(json.dumps({
 
 
 def compare(what: str, subject: str, peer: str, command: Command, times: int, rounds: int) -> bool:
-    ours, theirs = side_by_side([*_AUDIT, subject], command, rounds)
+    measure = in_blocks if Path(subject).is_dir() else side_by_side
+    ours, theirs = measure([*_AUDIT, subject], command, rounds)
     ratio = theirs.seconds / ours.seconds
     figures = f"kiln {ours}; {peer} {theirs}; {ratio:.1f} times as fast, and {times} is asked"
     return report(what, figures, met=ratio >= times and ours.megabytes < MOST_MEGABYTES)
@@ -72,7 +73,7 @@ def main() -> int:
     each = ["sh", "-c", 'for file; do "$0" -lelf -lptx "$file"; done; true', paths["cuobjdump"], *files]
     results = [
         compare("vLLM's _C", paths["library"], "cuobjdump", [*listing, paths["library"]], 5, rounds=15),
-        compare("an environment", paths["environment"], "cuobjdump", each, 20, rounds=3),
+        compare("an environment", paths["environment"], "cuobjdump", each, 20, rounds=2),
         compare("vLLM's wheel", paths["vllm"], "unzip -t", ["unzip", "-tq", paths["vllm"]], 2, rounds=3),
         compare("torch's wheel", paths["torch"], "unzip -t", ["unzip", "-tq", paths["torch"]], 2, rounds=3),
         memory_on_an_image(paths["environment"]),

@@ -42,6 +42,12 @@ def side_by_side(one: Command, other: Command, rounds: int) -> tuple[Cost, Cost]
     return _typical(ones), _typical(others)
 
 
+def in_blocks(one: Command, other: Command, rounds: int) -> tuple[Cost, Cost]:
+    """For commands that read gigabytes, where a turn of one would push the other's files out of the page cache."""
+    ones, others = ([cost_of(command) for _ in range(rounds + 1)][1:] for command in (one, other))
+    return _typical(ones), _typical(others)
+
+
 def _typical(costs: Sequence[Cost]) -> Cost:
     return Cost(statistics.median(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))
 
