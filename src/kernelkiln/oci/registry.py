@@ -115,12 +115,13 @@ class Registry:
         self._send("PUT", f"manifests/{tag}", {"Content-Type": kind}, body).close()
 
     def put_blob(self, content: bytes) -> str:
+        digest = digest_of(content)
         with self._send("POST", "blobs/uploads/", {}) as started:
             if not (where := started.headers.get("Location")):
                 raise self.misbehaves("began an upload, and named no place for it")
-        where += f"{'&' if '?' in where else '?'}digest={digest_of(content)}"
+        where += f"{'&' if '?' in where else '?'}digest={digest}"
         self._send("PUT", where, {"Content-Type": "application/octet-stream"}, content).close()
-        return digest_of(content)
+        return digest
 
     def _listing(self, path: str, key: str, query: str = "") -> list[Any] | None:
         """None when its first page is absent."""

@@ -51,12 +51,12 @@ class Ledger:
         self._expected = {tag.removesuffix(UNVERIFIED) + suffix for tag in expected for suffix in ("", UNVERIFIED)}
         self._listing: list[str] | None = None
 
-    def catalog(self, only_tag: str | None = None) -> Catalog:
+    def catalog(self) -> Catalog:
         """A record counts once its revision's tag has its digest."""
         self._listing = self.registry.listed_tags()
         listed = set(self._listing or ())
         with ThreadPoolExecutor(_CONNECTIONS) as pool:
-            tags = [only_tag] if only_tag else sorted(self._expected | self._plain_tags_in(listed))
+            tags = sorted(self._expected | self._plain_tags_in(listed))
             found = list(pool.map(lambda tag: self._revisions(tag, listed), tags))
             revisions = [(tag, n, digest) for tag, own in zip(tags, found, strict=True) for n, digest in own.items()]
             entries = filter(None, pool.map(lambda each: self._entry(each[0], each[1], each[2], listed), revisions))

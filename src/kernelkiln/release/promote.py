@@ -49,7 +49,7 @@ def promote(
             ledger.follow(each)
         _refuse(candidate, [*refusals, f"this digest was withdrawn: {withdrawal.reason}"], "make a new candidate")
     _refuse(candidate, refusals)
-    scan = scan_candidate(matrix, work, say)
+    scan = scan_sbom(work.sbom, matrix.vulnerabilities, cell.release, current_lock(matrix, cell), say)
     on_scan(scan)
     _refuse(candidate, scan.refusals(matrix.vulnerabilities), "cure these, or waive them under `vulnerabilities`")
 
