@@ -18,8 +18,8 @@ def test_a_sentinel_catches_specialised_code_that_the_containers_excuse(audit, c
 
 @pytest.mark.parametrize(
     ("kernels", "warns"),
-    [([], False), ([MARLIN], True), (["gemm_sm80"], True)],
-    ids=["no-kernels", "known-to-be-specialised", "named-for-a-gpu"],
+    [([], False), ([MARLIN], True), (["gemm_sm80"], True), (["GemmSM_80"], True), (["runAMPEREGemm"], True)],
+    ids=["no-kernels", "known-to-be-specialised", "named-for-a-gpu", "in-capitals", "named-for-a-generation"],
 )
 def test_narrow_containers_that_are_no_fault(audit, cuda12, kernels, warns):
     outcome = audit(cuda12.link(cuda12.unit("80 120", "scale"), cuda12.unit("80", *kernels)), "--arch", "sm_120")

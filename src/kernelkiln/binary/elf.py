@@ -97,6 +97,10 @@ class Elf:
             return []
         return [self._content(section) for section in self._with_prefix(name.encode() + b"\0")]
 
+    def first_named(self, name: str) -> Blob | None:
+        found = self._with_prefix(name.encode() + b"\0") if self.has_sections else ()
+        return next(map(self._content, found), None)
+
     def sections_starting(self, prefix: str) -> Iterator[tuple[str, Blob]]:
         """Each with the rest of its name."""
         wanted, names = prefix.encode(), self.section_name_table()

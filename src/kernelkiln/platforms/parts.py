@@ -7,24 +7,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 from kernelkiln.hardware import Accelerator
+from kernelkiln.platforms.audit_part import AuditPart as AuditPart
 from kernelkiln.platforms.bases import DEFAULT_BASE
+from kernelkiln.platforms.protocol import Part as Part
 from kernelkiln.platforms.protocol import Platform
 
 if TYPE_CHECKING:
-    from kernelkiln.audit.install_context import InstallContext
-    from kernelkiln.audit.inventory import Inventory
-    from kernelkiln.audit.report import Policy, Report
-    from kernelkiln.audit.scan import CodeReader
     from kernelkiln.components import Recipe
     from kernelkiln.hardware.products import Product
     from kernelkiln.hardware.soc import Soc
     from kernelkiln.platforms.detect import Machine
-    from kernelkiln.records.findings import Waiver
     from kernelkiln.records.manifest import Manifest
-    from kernelkiln.records.promise import Promise
     from kernelkiln.records.verification import Device
 
 Role = Literal["build", "runtime"]
@@ -99,11 +95,6 @@ class NodeHardware:
     resource: str | None
 
 
-class Part:
-    def __init__(self, platform: Platform) -> None:
-        self.platform = platform
-
-
 class ProductsPart(Part):
     """The names of its hardware, for `kiln pick`, `kiln doctor` and the catalog's page."""
 
@@ -176,27 +167,6 @@ class HostPart(Part, ABC):
                 f"use the image {other}" if other else f"add a target for {device.arch} to the matrix, and build it"
             )
             yield Objection(True, "missing-arch", f"{manifest.cell} is not built for this {device.name}", remedy)
-
-
-class AuditPart(Part, ABC):
-    """Its device code: how to find it in a file, and whether it runs on a device."""
-
-    reader: ClassVar[type[CodeReader]]
-
-    @abstractmethod
-    def judge(
-        self, inventory: Inventory, context: InstallContext | None, wanted: Sequence[Accelerator], policy: Policy
-    ) -> Report: ...
-
-    def general_kernels(self, promise: Promise, report: Report) -> dict[str, list[list[str]]]:
-        """Return what the manifest should hold for the preflight to judge a device that was not audited."""
-        return {}
-
-    def probe_settings(
-        self, sites: Sequence[str], devices: Sequence[Accelerator], waivers: Sequence[Waiver]
-    ) -> dict[str, Any]:
-        """Return what a probe that declares `READS_BINARIES` finds in `bench.settings`."""
-        return {}
 
 
 class ClusterPart(Part, ABC):

@@ -83,3 +83,8 @@ class Platform:
 
     def _part(self, name: str) -> Any:
         return import_module(f"{self.package}.{name}")
+
+
+class Part:
+    def __init__(self, platform: Platform) -> None:
+        self.platform = platform

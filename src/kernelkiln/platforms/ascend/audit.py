@@ -16,7 +16,7 @@ from kernelkiln.components.kernels import pattern
 from kernelkiln.hardware import Accelerator
 from kernelkiln.hardware.soc import Soc, known_socs
 from kernelkiln.platforms.ascend.reader import Reader
-from kernelkiln.platforms.parts import AuditPart
+from kernelkiln.platforms.audit_part import AuditPart
 from kernelkiln.records.findings import ASCEND_MISMATCH, NO_DEVICE_CODE, Finding
 from kernelkiln.tables import rows_for
 

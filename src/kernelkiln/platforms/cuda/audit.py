@@ -6,21 +6,22 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from kernelkiln.audit.coverage import Coverage
-from kernelkiln.audit.environment import PackageFolder
 from kernelkiln.audit.inventory import Inventory, Package
 from kernelkiln.audit.report import Policy, Report
 from kernelkiln.components.kernels import features_of
 from kernelkiln.hardware import Accelerator
 from kernelkiln.hardware.arch import Arch
 from kernelkiln.hardware.toolkits import common_devices
-from kernelkiln.platforms.cuda import coverage, driver, features, jit
+from kernelkiln.platforms.audit_part import AuditPart
+from kernelkiln.platforms.cuda import coverage, driver, features
 from kernelkiln.platforms.cuda.reader import Reader
 from kernelkiln.platforms.cuda.units import general_units
-from kernelkiln.platforms.parts import AuditPart
 from kernelkiln.records.findings import NO_DEVICE_CODE, Finding, Waiver
 
 if TYPE_CHECKING:
+    from kernelkiln.audit.environment import PackageFolder
     from kernelkiln.audit.install_context import InstallContext
+    from kernelkiln.platforms.cuda.jit import Needs
     from kernelkiln.records.promise import Promise
 
 
@@ -35,8 +36,10 @@ class Audit(AuditPart):
         by_package = _cover(inventory, devices, policy.required)
         findings = list(context.check_links()) if context else []
         compilers: set[str] = set()
-        by_compilers: jit.Needs = {}
+        by_compilers: Needs = {}
         for environment in _environments(inventory, context):
+            from kernelkiln.platforms.cuda import jit
+
             compilers.update(installed := jit.installed_jit_packages(environment))
             found = list(jit.check_jit(environment, inventory.packages, devices, by_compilers))
             findings += [finding for finding in found if targets or finding.arch is None]
@@ -102,6 +105,8 @@ def _environments(inventory: Inventory, context: InstallContext | None) -> list[
     """A wheel is its own, for the compilers that it brings."""
     subject = inventory.subject
     if subject.kind == "wheel":
+        from kernelkiln.audit.environment import PackageFolder
+
         return [PackageFolder(subject.tree, "/", {}, has_system=False)]
     return list(context.environments.values()) if context else []
 

@@ -199,12 +199,13 @@ class _Judge:
 
     def _judge_modules(self) -> None:
         """A module whose code is all for particular chips passes the other rules, whichever chips those are."""
+        idle = [each for each in self.libraries if not (each.binary.is_cubin or each in self.running)]
+        if not (idle and self.running):
+            return
         name, version = component_name(self.package.name), self.package.version
         modules = recipe_for(name, version).modules if version and name in known_components() else ()
         meant = {f"{each.name.replace('.', '/')}.*": each.name for each in modules if each.serves([self.device])}
-        for library in self.libraries if self.running else ():
-            if library.binary.is_cubin or library in self.running:
-                continue
+        for library in idle:
             module = next((module for glob, module in meant.items() if ends_in(library.path, glob)), None)
             is_called = (arches := called_only_on(library.path)) and self.device.is_among([arches])
             if (module or is_called) and not any(each.file == library.file for each in self.coverage.findings):

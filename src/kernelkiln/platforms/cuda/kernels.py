@@ -17,6 +17,8 @@ _CUBIN_KERNEL = re.compile(rb"\0\.text\.([^\0]{1,%d})(?=\0)" % _LONGEST_NAME)
 _PTX_KERNEL = re.compile(rb"\.entry\s+([\w$]{1,%d})(?=[\s(])" % _LONGEST_NAME)
 _RELEASE = re.compile(rb"Cuda compilation tools, release (\d{1,3})\.(\d{1,3})(?=\D)")
 _PTXAS_ARCH = re.compile(rb"-arch sm_\d+([af]?)(?=\W)")
+# It holds the release and the command line of ptxas.
+_TOOLKIT_NOTE = ".note.nv.tkinfo"
 
 # CUDA 13, and 12.8 for Blackwell, write version 8 of the cubin ABI.
 _ABI_8 = 8
@@ -43,10 +45,12 @@ def cuda_major(entry: FatbinEntry) -> int | None:
     """The major version of the toolkit that compiled a cubin."""
     if entry.code.is_ptx:
         return None
-    header = next(unpacked(entry), b"")
+    is_plain = entry.compression == "none"
+    header = entry.payload.peek(0, 24) if is_plain else next(unpacked(entry), b"")
     if len(header) >= 24 and header[8] < _ABI_8:
         return int.from_bytes(header[20:24], "little") // 10 or None
-    release = _first(_RELEASE, unpacked(entry))
+    note = elf.Elf(entry.payload).first_named(_TOOLKIT_NOTE) if is_plain else None
+    release = (note and _first(_RELEASE, note.chunks())) or _first(_RELEASE, unpacked(entry))
     return int(release[1]) if release else None
 
 
@@ -63,8 +67,7 @@ def standalone_cubin(cubin: elf.Elf) -> FatbinEntry:
         arch = Arch(cubin.flags >> 8 & 0xFF, "a")
     else:
         # The header never shows `f`, nor `a` from CUDA 13 on. The command line of ptxas does.
-        notes = cubin.sections_named(".note.nv.tkinfo") or [cubin.blob]
-        option = _first(_PTXAS_ARCH, notes[0].chunks())
+        option = _first(_PTXAS_ARCH, (cubin.first_named(_TOOLKIT_NOTE) or cubin.blob).chunks())
         arch = Arch(cubin.flags >> 8 & 0xFF, option[1].decode() if option else "")
     if not arch.number:
         raise CorruptBinaryError("the cubin's header names no arch")

@@ -22,7 +22,8 @@ _LONGEST_EXAMPLE = 500
 _TOOL = re.compile(r"nvcc|ptxas(-\w+)?")
 _CUDART = re.compile(r"libcudart[^/]*\.so\.(\d+)")
 _GENERATIONS = {b"volta": {7}, b"turing": {7}, b"ampere": {8}, b"hopper": {9}, b"blackwell": {10, 11, 12}}
-_NAMED_ARCH = re.compile(rb"(?:S[Mm]|(?<![A-Za-z])sm)_?(1\d|[3-9])\d|(?i:(%s))" % b"|".join(_GENERATIONS))
+# SM90 or Sm90 anywhere, and sm90 at a word's start. Beginning with a set of letters makes the search much faster.
+_NAMED_ARCH = re.compile(rb"[Ss](?:(?<=S)M|(?<![A-Za-z]s)m)_?(1\d|[3-9])\d")
 # CUB puts this in every file that includes it.
 _NOT_A_KERNEL = b"11EmptyKernel"
 
@@ -130,8 +131,10 @@ def _is_costly(entry: FatbinEntry) -> bool:
 
 def _names_one_of(codes: Sequence[Code], kernel: bytes) -> bool:
     """Whether a kernel is named for a generation of GPU that it was in fact compiled for."""
-    named = ({int(major)} if major else _GENERATIONS[word.lower()] for major, word in _NAMED_ARCH.findall(kernel))
-    return any(code.arch.major in majors for majors in named for code in codes)
+    lower = kernel.lower()
+    named = {major for word, majors in _GENERATIONS.items() if word in lower for major in majors}
+    named.update(map(int, _NAMED_ARCH.findall(kernel)))
+    return any(code.arch.major in named for code in codes)
 
 
 def _summarise(entry: FatbinEntry, codes: Sequence[Code], sought: set[Sentinel], *, needs_excuse: bool) -> Kernels:
