@@ -93,6 +93,13 @@ def test_the_factorys_workflow_counts_only_when_the_factory_called_it(signed_by)
     assert not trusts(trust, signed_by(FACTORY, subject="cd" * 32))
 
 
+@pytest.mark.parametrize("caller", ["Stranger/tuf", "EOF/Caller", 'a" connection refused'])
+def test_a_certificates_own_words_cannot_pass_for_a_fault_of_the_network(signed_by, caller):
+    trust, foreign = Trust.of_github(FACTORY), signed_by(caller)
+    assert not trusts(trust, foreign)
+    assert trusts(trust, foreign + signed_by(FACTORY))
+
+
 def test_the_workflow_that_withdraws_can_vouch_for_no_image(signed_by):
     bundles = signed_by(FACTORY, WITHDRAWING_WORKFLOW)
     assert trusts(Trust.of_github(FACTORY).for_withdrawals(), bundles)

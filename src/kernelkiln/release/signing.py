@@ -108,7 +108,9 @@ class Trust:
             result = run([*command, *subject], env=environment())
         if not result.returncode:
             return None
-        if _UNREACHABLE.search(reason := error_of(result)):
+        reason = error_of(result)
+        # That message quotes the certificate, whose words a stranger chose.
+        if _UNREACHABLE.search(reason) and not reason.startswith("failed to verify certificate identity"):
             raise HostError(f"cosign could not check it: {reason}", "check the network, and run it again")
         # GitHub's names have no case, and cosign compares them exactly.
         spelt = re.search(r'GithubWorkflowRepository to be "(.*)", got "(.*)"', reason)
