@@ -1,14 +1,13 @@
 // CANN's runtime with no NPU behind it.
 //   FAKE_NPUS   "2xAscend910B3"
 //   FAKE_FAULT  init=CODE
-#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 
 extern "C" {
 int aclInit(const char *) {
-  int code = 0;
-  return getenv("FAKE_FAULT") && sscanf(getenv("FAKE_FAULT"), "init=%d", &code) == 1 ? code : 0;
+  const char *fault = getenv("FAKE_FAULT");
+  return fault && !strncmp(fault, "init=", 5) ? atoi(fault + 5) : 0;
 }
 int aclrtGetDeviceCount(unsigned *count) { return *count = getenv("FAKE_NPUS") ? atoi(getenv("FAKE_NPUS")) : 0, 0; }
 const char *aclrtGetSocName() { return getenv("FAKE_NPUS") ? strchr(getenv("FAKE_NPUS"), 'x') + 1 : nullptr; }
