@@ -23,6 +23,8 @@ ARG WHEEL_LMCACHE=compiled
 FROM ${BUILD_BASE} AS base
 USER root
 SHELL ["/usr/bin/env", "BASH_ENV=/run/secrets/kiln-settings", "DEBIAN_FRONTEND=noninteractive", "UV_CACHE_DIR=/var/cache/uv", "UV_LINK_MODE=copy", "/bin/bash", "-euo", "pipefail", "-c"]
+# Podman ignores SHELL by default. A step would then go on after a command that failed.
+RUN case $- in *e*) ;; *) echo "this builder ignores SHELL: give Podman or Buildah --format docker" >&2; exit 1;; esac
 RUN --mount=type=secret,id=kiln-settings --mount=type=secret,id=kiln-ca \
     KILN_STEP=install_system; apt-get update -qq; \
     apt-get install -y -qq --no-install-recommends \
@@ -419,6 +421,8 @@ COPY --from=ccache-new /new /
 FROM ${RUNTIME_BASE} AS runtime
 USER root
 SHELL ["/usr/bin/env", "BASH_ENV=/run/secrets/kiln-settings", "DEBIAN_FRONTEND=noninteractive", "UV_CACHE_DIR=/var/cache/uv", "UV_LINK_MODE=copy", "/bin/bash", "-euo", "pipefail", "-c"]
+# Podman ignores SHELL by default. A step would then go on after a command that failed.
+RUN case $- in *e*) ;; *) echo "this builder ignores SHELL: give Podman or Buildah --format docker" >&2; exit 1;; esac
 # Triton and FlashInfer compile at run time. The libraries serve NIXL.
 RUN --mount=type=secret,id=kiln-settings --mount=type=secret,id=kiln-ca \
     KILN_STEP=install_system; apt-get update -qq; \

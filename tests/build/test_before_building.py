@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support import ROOT
 from support.archives import write_files
-from support.engine import Factory
+from support.engine import Factory, run
 from support.servers import free_port, serving
 
 from kernelkiln.build import base, capacity, sources
@@ -90,6 +90,37 @@ def test_an_engine_that_cannot_build_the_cell(cell, change, message):
     capacity.check_engine(ENGINE, cell)
     with pytest.raises(HostError, match=message):
         capacity.check_engine(replace(ENGINE, **change), cell)
+
+
+@pytest.mark.parametrize(
+    ("info", "message"),
+    [
+        ('{"host": {}, "version": {"Version": "5.8.2"}}', "the `docker` command here is Podman's"),
+        (
+            '{"ID": "1", "ServerVersion": "5.8.2", "Architecture": "amd64", "NCPU": 2, "MemTotal": 1,'
+            ' "DockerRootDir": "/", "Name": "vm", "KernelVersion": "1"}',
+            "podman build --format docker -f images/1.0.1-sm120/Dockerfile .",
+        ),
+    ],
+    ids=["as-the-command", "behind-the-socket"],
+)
+def test_podman_is_called_by_its_name(kiln, tmp_path, monkeypatch, info, message):
+    script = f"#!/bin/sh\ncase $1 in info) echo '{info}';; version) echo ' Podman Engine:';; esac\n"
+    write_files(tmp_path, {"docker": script})
+    (tmp_path / "docker").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    outcome = kiln("build", "1.0.1-sm120", *SHIPPED)
+    assert outcome.code == 3
+    assert message in outcome.err
+
+
+def test_a_builder_that_ignores_the_dockerfiles_shell_is_stopped_at_the_first_step():
+    lines = (ROOT / "images/1.0.1-sm120/Dockerfile").read_text().splitlines()
+    first = next(line for line in lines if line.startswith("RUN ")).removeprefix("RUN ")
+    assert run("bash", "-euc", first).stderr == ""
+    ignored = run("sh", "-c", first, check=False)
+    assert ignored.returncode == 1
+    assert "--format docker" in ignored.stderr
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,9 @@ _LEAST_DISK = 2 * GIB
 
 
 def check_engine(engine: Engine, cell: Cell) -> None:
+    if engine.is_podman:
+        remedy = f"use Docker, or run `podman build --format docker -f images/{cell.name}/Dockerfile .` yourself"
+        raise HostError(f"the engine is Podman {engine.version}, and kiln builds with Docker's BuildKit", remedy)
     if version_numbers(engine.version) < OLDEST_ENGINE:
         raise HostError(f"Docker Engine {engine.version} is too old", "upgrade to 20.10 or later")
     if engine.cpu != cell.target.cpu:

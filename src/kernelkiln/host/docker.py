@@ -30,6 +30,8 @@ class Engine:
     has_containerd_store: bool = False
     # Where that store is, when the system's containerd keeps it outside `root`.
     containerd_root: str | None = None
+    # It answers on a socket as Docker does, and has no BuildKit.
+    is_podman: bool = False
 
 
 def docker(*arguments: str, timeout: float | None = 120) -> subprocess.CompletedProcess[str]:
@@ -43,6 +45,10 @@ def find_engine() -> Engine:
         info: dict[str, Any] = json.loads(result.stdout)
     except ValueError:
         info = {}
+    is_podman = bool(info) and "Podman" in docker("version", timeout=30).stdout
+    if is_podman and "ServerVersion" not in info:
+        remedy = "install Docker's own CLI, which can also reach `podman system service` through DOCKER_HOST"
+        raise HostError("the `docker` command here is Podman's, which kiln cannot drive", remedy)
     if not info.get("ServerVersion"):
         reason = " ".join(info.get("ServerErrors") or [result.stderr.strip()])
         raise HostError(
@@ -63,6 +69,7 @@ def find_engine() -> Engine:
         is_local=(info["Name"], info["KernelVersion"]) == (os.uname().nodename, os.uname().release),
         has_containerd_store=has_containerd_store,
         containerd_root="/var/lib/containerd" if has_containerd_store and is_the_systems else None,
+        is_podman=is_podman,
     )
 
 

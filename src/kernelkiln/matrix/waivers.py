@@ -8,7 +8,7 @@ from dataclasses import replace
 from kernelkiln.errors import choose_from
 from kernelkiln.matrix.document import Document, Key
 from kernelkiln.matrix.model import Cell
-from kernelkiln.matrix.schema import MatrixSection, VulnerabilitiesSection, WaiverSection
+from kernelkiln.matrix.schema import MatrixSection, VulnerabilitiesSection, VulnerabilityWaiverSection, WaiverSection
 from kernelkiln.records.findings import Waiver
 
 MAX_WAIVERS = 200
@@ -21,7 +21,8 @@ def assign(cells: Sequence[Cell], matrix: MatrixSection, faulty: set[Key], docum
     sound = []
     for index, section in enumerate(matrix.waivers):
         key = ("waivers", index)
-        if _is_complete(section, key, faulty, document) and _names_exist(section, key, matrix, document):
+        is_complete = _is_complete(section, key, faulty, document, "each needs a `package`, a `rule` and a `reason`")
+        if is_complete and _names_exist(section, key, matrix, document):
             sound.append(section)
             if cells and not any(_applies(section, cell) for cell in cells):
                 document.report(key, "the waiver applies to no cell", "remove it, or correct its `arch` or `targets`")
@@ -29,20 +30,20 @@ def assign(cells: Sequence[Cell], matrix: MatrixSection, faulty: set[Key], docum
 
 
 def vulnerability_policy(matrix: MatrixSection, faulty: set[Key], document: Document) -> VulnerabilitiesSection | None:
-    listing = ("vulnerabilities", "waivers")
     for index, section in enumerate(matrix.vulnerabilities.waivers if matrix.vulnerabilities else ()):
-        for name in section.required:
-            if not (getattr(section, name) or {(*listing, index, name), listing} & faulty):
-                document.report((*listing, index), f"the waiver has no `{name}`", "each needs an `id` and a `reason`")
+        key = ("vulnerabilities", "waivers", index)
+        _is_complete(section, key, faulty, document, "each needs an `id` and a `reason`")
     return matrix.vulnerabilities
 
 
-def _is_complete(section: WaiverSection, key: Key, faulty: set[Key], document: Document) -> bool:
-    missing = [name for name in WaiverSection.required if not getattr(section, name)]
+def _is_complete(
+    section: WaiverSection | VulnerabilityWaiverSection, key: Key, faulty: set[Key], document: Document, remedy: str
+) -> bool:
+    missing = [name for name in section.required if not getattr(section, name)]
     for name in missing:
         # Once a whole entry is taken out, the rest no longer have the file's numbering.
-        if (*key, name) not in faulty and ("waivers",) not in faulty:
-            document.report(key, f"the waiver has no `{name}`", "each needs a `package`, a `rule` and a `reason`")
+        if (*key, name) not in faulty and key[:-1] not in faulty:
+            document.report(key, f"the waiver has no `{name}`", remedy)
     return not missing
 
 
