@@ -264,11 +264,18 @@ RUN --mount=type=secret,id=kiln-settings --mount=type=secret,id=kiln-ca \
     KILN_STEP=install_python; uv pip install --python /opt/kiln --no-deps --require-hashes --compile-bytecode -r /tmp/pins.txt
 COPY src/kernelkiln /opt/kiln/lib/python3.12/site-packages/kernelkiln
 COPY images/scripts/entrypoint.sh /usr/local/bin/kiln-entrypoint
+COPY images/scripts/preflight_hook.py /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_preflight.py
 RUN chmod -R a+rX /opt/kiln/lib/python3.12/site-packages/kernelkiln; \
     /opt/kiln/bin/python -m compileall -q /opt/kiln/lib/python3.12/site-packages/kernelkiln; \
-    printf '#!/bin/sh\nexec /opt/kiln/bin/python -I -m kernelkiln "$@"\n' > /usr/local/bin/kiln; \
+    printf '#!/bin/sh\nKILN_PREFLIGHT_DONE=1 exec /opt/kiln/bin/python -I -m kernelkiln "$@"\n' > /usr/local/bin/kiln; \
     chmod 755 /usr/local/bin/kiln /usr/local/bin/kiln-entrypoint; \
-    install -d -o dynamo -g 0 /opt/kiln/share
+    echo 'import _kiln_preflight' > /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_preflight.pth; \
+    chmod 664 /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_preflight.*; \
+    /opt/dynamo/venv/bin/python -m compileall -q /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_preflight.py; \
+    install -d -o dynamo -g 0 -m 775 /opt/kiln/share
+
+# Dynamo's example deployments work here. A container runtime would make the folder for root alone.
+RUN [ -e /workspace/examples ] || install -d -o dynamo -g 0 -m 1777 /workspace/examples{,/backends,/backends/vllm}
 
 # The driver's libraries are mounted when a container starts, so the loader's cache cannot list them.
 ENV PATH=/opt/dynamo/venv/bin:${PATH}:/opt/cann/bin \

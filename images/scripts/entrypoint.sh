@@ -12,4 +12,6 @@ timeout -s KILL "${KILN_PREFLIGHT_SECONDS:-30}" "$prefix/bin/python" -I -m kerne
 wait $! 2>/dev/null
 [ $? = 4 ] && exit 4
 trap - TERM INT
+# A server runs this script itself, unless it finds this.
+export KILN_PREFLIGHT_DONE=1
 exec "$@"

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kernelkiln.hardware import CPUS, DOCKER_NAMES, Accelerator
+from kernelkiln.layouts import DEFAULT_LAYOUT, ENTRYPOINT, Layout
 from kernelkiln.platforms import platform_of
 
 KubernetesObject = dict[str, Any]
@@ -15,8 +16,6 @@ Toleration = Mapping[str, str]
 
 CPU_LABEL = "kubernetes.io/arch"
 
-
-_CACHE = "/home/dynamo/.cache"
 _PORT = 8000
 _MAX_NAME_LENGTH = 63
 _SECONDS_TO_KEEP_A_JOB = 24 * 3600
@@ -35,11 +34,12 @@ def verify_job(
     timeout_seconds: int = 3600,
     tolerations: Sequence[Toleration] = (),
     runtime_class: str | None = None,
+    layout: Layout = DEFAULT_LAYOUT,
 ) -> KubernetesObject:
     """Runs the probes once. Its log ends with the verification's JSON, and its name is `object_name(name)`."""
     wanted = [platform_of(device).device_option, str(device.device)]
     container = {"name": "verify", "image": image, "args": ["kiln", "verify", "--json", *wanted]}
-    spec = _pod_spec(container, device, cpu, node_selector, resource, count, tolerations, runtime_class, "2Gi")
+    spec = _pod_spec(container, device, cpu, node_selector, resource, count, tolerations, runtime_class, "2Gi", layout)
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
@@ -71,29 +71,31 @@ def serving_pod(
     tolerations: Sequence[Toleration] = (),
     runtime_class: str | None = None,
     cache_claim: str | None = None,
+    layout: Layout = DEFAULT_LAYOUT,
 ) -> KubernetesObject:
     """vLLM's server. Its caches last as long as the pod, or with `cache_claim`, as long as that volume."""
     # Kubernetes expands $(NAME) in arguments, and reads $$ as $.
     serve = ["vllm", "serve", model.replace("$", "$$"), "--port", str(_PORT)]
+    cache = f"{layout.home}/.cache"
     container = {
         "name": "serve",
         "image": image,
         "args": serve + (["--tensor-parallel-size", str(count)] if count > 1 else []),
         # By default these two lie outside the cache.
         "env": [
-            {"name": "TRITON_CACHE_DIR", "value": f"{_CACHE}/triton"},
-            {"name": "CUDA_CACHE_PATH", "value": f"{_CACHE}/cuda"},
+            {"name": "TRITON_CACHE_DIR", "value": f"{cache}/triton"},
+            {"name": "CUDA_CACHE_PATH", "value": f"{cache}/cuda"},
         ],
         "ports": [{"name": "http", "containerPort": _PORT}],
         "readinessProbe": {"httpGet": {"path": "/health", "port": "http"}},
     }
-    spec = _pod_spec(container, device, cpu, node_selector, resource, count, tolerations, runtime_class, "8Gi")
+    spec = _pod_spec(container, device, cpu, node_selector, resource, count, tolerations, runtime_class, "8Gi", layout)
     storage = {"persistentVolumeClaim": {"claimName": cache_claim}} if cache_claim else {"emptyDir": {}}
     spec["volumes"].append({"name": "cache", **storage})
     # Images share their models, but kernels compiled by one toolkit must not be loaded by another.
     spec["containers"][0]["volumeMounts"] += [
-        {"name": "cache", "mountPath": _CACHE, "subPath": f"kernels/{object_name(image.rpartition('/')[2])}"},
-        {"name": "cache", "mountPath": f"{_CACHE}/huggingface", "subPath": "huggingface"},
+        {"name": "cache", "mountPath": cache, "subPath": f"kernels/{object_name(image.rpartition('/')[2])}"},
+        {"name": "cache", "mountPath": f"{cache}/huggingface", "subPath": "huggingface"},
     ]
     if cache_claim:
         spec["securityContext"] |= {"fsGroup": 0, "fsGroupChangePolicy": "OnRootMismatch"}
@@ -119,6 +121,7 @@ def _pod_spec(
     tolerations: Sequence[Toleration],
     runtime_class: str | None,
     shared_memory: str,
+    layout: Layout,
 ) -> KubernetesObject:
     platform = platform_of(device)
     resource, access = resource or platform.cluster.resource(device), platform.host.access()
@@ -131,16 +134,19 @@ def _pod_spec(
     taint = platform.cluster.taint(resource)
     capabilities = {"drop": ["ALL"], **({"add": list(access.capabilities)} if access.capabilities else {})}
     others = [dict(each) for each in tolerations if (each["key"], each.get("effect")) != (taint, "NoSchedule")]
+    # Any user can write to the home of a layout that starts as root.
+    user = {} if layout.uid else {"runAsUser": DEFAULT_LAYOUT.uid, "runAsGroup": 0}
     return {
         **({"nodeSelector": dict(node_selector)} if node_selector else _placement_for(device, cpu)),
         "tolerations": [{"key": taint, "operator": "Exists", "effect": "NoSchedule"}, *others],
         **({"runtimeClassName": runtime_class} if runtime_class else {}),
         # A Service named vllm would set VLLM_PORT, which vLLM reads as its own.
         "enableServiceLinks": False,
-        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        "securityContext": {"runAsNonRoot": True, **user, "seccompProfile": {"type": "RuntimeDefault"}},
         "containers": [
             {
                 **container,
+                **({"command": [ENTRYPOINT]} if layout.serves else {}),
                 "resources": {"limits": {resource: str(count)}},
                 "securityContext": {"allowPrivilegeEscalation": False, "capabilities": capabilities},
                 "volumeMounts": mounts,

@@ -57,7 +57,7 @@ def test_text_from_the_matrix_stays_text(built, note):
 @pytest.mark.parametrize(("user", "name"), [((), "dynamo"), (("--user", "54321:54321"), "uid-54321")])
 def test_any_user_has_a_name_caches_and_compilers(built, user, name):
     script = """
-        mkdir -p ~/.cache/vllm ~/.triton; touch /workspace/file; cd ~/.cache/vllm
+        mkdir -p ~/.cache/vllm ~/.triton; touch /workspace/file /workspace/examples/backends/vllm/file; cd ~/.cache/vllm
         printf '#include <Python.h>\\n__global__ void k() {}\\n' > jit.cu
         nvcc -arch sm_120 -c jit.cu -I "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')"
         python3 -c 'import os, pwd; print(pwd.getpwuid(os.getuid()).pw_name)'

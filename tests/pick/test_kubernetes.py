@@ -9,6 +9,7 @@ from kernelkiln.errors import InputError
 from kernelkiln.hardware.arch import Arch
 from kernelkiln.hardware.soc import Soc
 from kernelkiln.kubernetes import object_name, serving_pod, verify_job
+from kernelkiln.layouts import LAYOUTS
 from kernelkiln.platforms.ascend.products import CHIP_NAMES, chip_named
 
 IMAGE = "registry.example.com/vllm:1.0.1-sm120-r1@sha256:" + "0" * 64
@@ -33,6 +34,21 @@ def test_a_gpus_job_runs_the_probes_once_on_that_arch(check_schema):
         "nvidia.com/gpu.compute.major": "12",
         "nvidia.com/gpu.compute.minor": "0",
     }
+
+
+@pytest.mark.parametrize(
+    ("layout", "home", "user"), [("vllm-openai", "/root", 1000), ("vllm-openai-nonroot", "/home/vllm", None)]
+)
+def test_an_image_that_serves_its_arguments_is_given_a_command(check_schema, layout, home, user):
+    pod = serving_pod("serve", IMAGE, Arch(120), cpu="x86_64", model="m", layout=LAYOUTS[layout])
+    job = verify_job("verify", IMAGE, Arch(120), cpu="x86_64", layout=LAYOUTS[layout])
+    for manifest, spec, program in ((pod, pod["spec"], "vllm"), (job, job["spec"]["template"]["spec"], "kiln")):
+        check_schema(manifest)
+        [container] = spec["containers"]
+        assert [*container["command"], container["args"][0]] == ["/usr/local/bin/kiln-entrypoint", program]
+        assert spec["securityContext"]["runAsNonRoot"]
+        assert spec["securityContext"].get("runAsUser") == user
+    assert pod["spec"]["containers"][0]["volumeMounts"][-1]["mountPath"] == f"{home}/.cache/huggingface"
 
 
 def test_an_npus_job_goes_to_any_chip_of_the_family_with_the_drivers_files(check_schema):

@@ -32,7 +32,7 @@ def inspect(image):
 
 
 def manifest_of(image):
-    return json.loads(in_image(image, "cat /opt/kiln/manifest.json"))
+    return json.loads(run("docker", "run", "--rm", "--entrypoint=cat", image, "/opt/kiln/manifest.json").stdout)
 
 
 def tags_of(repository):

@@ -33,6 +33,15 @@ def entrypoint_in(folder, **changes):
     return ["env", f"KILN_PREFIX={folder}", "bash", "-p", str(ROOT / "templates/entrypoint.sh")]
 
 
+def check_a_server_that_skips_the_entrypoint(image, start):
+    """As Dynamo's operator starts it. Python stops before it seeks the module, which need not be there."""
+    options = [*start, "--env=LD_LIBRARY_PATH=/fake", f"--env=FAKE_GPUS={L4}", "--entrypoint=python3"]
+    refused = run(*options, image, "-m", "dynamo.vllm", "--model", "m", check=False)
+    assert refused.returncode == 4, refused.stderr
+    assert refused.stderr.endswith("KILN_PREFLIGHT=0 starts it all the same.\n")
+    assert run(*options, image, "-c", "print('no server')").stderr == ""
+
+
 def check_the_preflight(image, folder, remedy):
     """Of an image for sm_120."""
     folder.chmod(0o755)
@@ -45,6 +54,8 @@ def check_the_preflight(image, folder, remedy):
     assert remedy in refused.stderr, refused.stderr
     assert run(*on_an_l4, "--env=KILN_PREFLIGHT=0", image, "echo", "started").stdout == "started\n"
     assert run(*on_an_l4, image, "kiln", "--version").stderr == ""
+
+    check_a_server_that_skips_the_entrypoint(image, start)
 
     script = "trap 'echo TERM; exit 7' TERM; echo $$; sleep 600 & wait"
     command = [*start, f"--cidfile={folder}/id", "--env=LD_LIBRARY_PATH=/fake", f"--env=FAKE_GPUS={RTX}", image]

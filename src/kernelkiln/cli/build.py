@@ -15,8 +15,7 @@ from kernelkiln.cli.shards import print_shard, shard_argument
 from kernelkiln.cli.steps import StepDisplay, duration
 from kernelkiln.errors import KilnError
 from kernelkiln.gate.plan import Plan
-from kernelkiln.matrix import load_matrix
-from kernelkiln.platforms import Platform
+from kernelkiln.matrix import Release, load_matrix
 from kernelkiln.records.verification import Verification
 from kernelkiln.text import size_text
 from kernelkiln.verify.display import verification_text
@@ -66,7 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
     # Another builder's image may be in another engine, or for another CPU.
     if result.image and not (arguments.no_verify or arguments.builder):
         verification = verify_if_possible(result.image, matrix.cell(arguments.cell).target.hardware, say)
-    _print_result(result, verification, matrix.cell(arguments.cell).release.platform, arguments)
+    _print_result(result, verification, matrix.cell(arguments.cell).release, arguments)
     return int(verification is not None and verification.verdict == "fail")
 
 
@@ -80,7 +79,7 @@ def _print_plans(plans: list[Plan], arguments: argparse.Namespace) -> int:
 
 
 def _print_result(
-    result: BuildResult, verification: Verification | None, platform: Platform, arguments: argparse.Namespace
+    result: BuildResult, verification: Verification | None, release: Release, arguments: argparse.Namespace
 ) -> None:
     try:
         total, sizes = image_size(result.image) if result.image else (None, {})
@@ -102,7 +101,8 @@ def _print_result(
         print(verification_text(verification))
     elif result.image:
         print("It is audited and rehearsed, and not verified: no kernel was run. On its hardware, run:")
-        print(f"  docker run --rm {platform.host.access()} --shm-size 2g {result.image} kiln verify")
+        start = f"--entrypoint kiln {result.image}" if release.layout.serves else f"{result.image} kiln"
+        print(f"  docker run --rm {release.platform.host.access()} --shm-size 2g {start} verify")
     else:
         print("They are audited, and not verified: their binaries were read, and no kernel was run.")
 

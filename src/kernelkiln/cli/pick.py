@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
     host, source = _host(arguments), _source(arguments)
     answer = choose(host, source, arguments.release)
     if arguments.json:
-        command = answer.offer and host.docker_run(answer.offer.image)
+        command = answer.offer and host.docker_run(answer.offer.image, answer.offer.layout)
         print_json(answer.to_json() | {"command": command, "source": source.to_json()})
     else:
         print(answer_text(answer, source))

@@ -9,6 +9,7 @@ from typing import Any
 
 from kernelkiln.components import implied_components, recipe_for
 from kernelkiln.errors import MatrixError, choose_from
+from kernelkiln.layouts import DEFAULT_LAYOUT, LAYOUTS
 from kernelkiln.matrix import extend, form, machines, names, waivers
 from kernelkiln.matrix.document import Document, Key
 from kernelkiln.matrix.faults import with_cures
@@ -138,6 +139,7 @@ class _Loader:
             runtime_base="",
             as_of=values.get("as_of"),
             prebuilt_packages=tuple(values.get("prebuilt_packages", ())),
+            layout=LAYOUTS[values.get("layout", DEFAULT_LAYOUT.name)],
         )
 
     def _components(self, settings: extend.MergedSettings) -> tuple[Component, ...]:

@@ -12,6 +12,7 @@ from kernelkiln.errors import InputError, Problem, choose_from
 from kernelkiln.hardware import Accelerator
 from kernelkiln.hardware.arch import Arch
 from kernelkiln.hardware.soc import Soc
+from kernelkiln.layouts import DEFAULT_LAYOUT, Layout
 from kernelkiln.matrix.machines import BuildMachine, Runner
 from kernelkiln.matrix.patches import Patch
 from kernelkiln.matrix.schema import VulnerabilitiesSection
@@ -128,6 +129,7 @@ class Release:
     soc: str | None = None
     # The toolkit of any platform that has no field of its own above.
     other_toolkits: Mapping[str, str] = field(default_factory=dict, hash=False)
+    layout: Layout = DEFAULT_LAYOUT
 
     @property
     def toolkits(self) -> dict[str, str]:

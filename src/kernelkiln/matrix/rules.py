@@ -59,6 +59,9 @@ class ReleaseRules:
         self._check_python(f">={OLDEST_PYTHON}", "kiln, which runs inside the image,")
         self._check_versions()
         self._check_packages()
+        if self.release.layout.serves and not self.release.component("vllm"):
+            message = f"the layout {self.release.layout.name} starts vLLM's server, and the release has no `vllm`"
+            self.report(self.origin("layout"), message, "add `vllm`, unless your template installs it", warning=True)
         for component in self.release.components:
             self._check_component(component)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model
 
+from kernelkiln.layouts import DEFAULT_LAYOUT
 from kernelkiln.matrix import values as v
 from kernelkiln.platforms import PLATFORMS
 
@@ -151,6 +152,8 @@ class ReleaseSection(ToolkitsSection):
     """False compiles every CUDA unit with torch's full headers, which takes several times as long."""
     base: Bases | None = None
     """One base image, or one to build on and one to run on."""
+    layout: v.LayoutName = DEFAULT_LAYOUT.name
+    """Whose user, folders and entrypoint the image has: Dynamo's, or those of vllm/vllm-openai."""
     as_of: v.Day | None = None
     """Resolve dependencies as they stood at the end of this day, UTC."""
     targets: v.Words[v.Name] = []

@@ -16,6 +16,7 @@ from pydantic_core import CoreSchema, PydanticCustomError
 
 from kernelkiln.hardware import CPUS, Accelerator
 from kernelkiln.hardware.soc import Soc
+from kernelkiln.layouts import LAYOUTS
 from kernelkiln.oci.reference import IMAGE_REFERENCE, REPOSITORY
 from kernelkiln.platforms import PLATFORMS, Platform, parse_device
 from kernelkiln.records.findings import WAIVABLE
@@ -253,6 +254,11 @@ VariableName = Annotated[
     str,
     _value("a variable name", "use letters, digits and `_`", _matching(r"[A-Za-z_][A-Za-z0-9_]*")),
     WithJsonSchema(_TEXT),
+]
+LayoutName = Annotated[
+    str,
+    _value("a layout", f"use one of: {', '.join(LAYOUTS)}", lambda text: _matching("|".join(LAYOUTS))(text.lower())),
+    WithJsonSchema({"enum": list(LAYOUTS)}),
 ]
 Severity = Annotated[
     str,

@@ -138,6 +138,7 @@ def _plan(pool: Pool, answer: Answer, options: ClusterOptions) -> PoolPlan:
         "namespace": options.namespace,
         "tolerations": pool.tolerations,
         "runtime_class": options.runtime_class,
+        "layout": answer.offer.layout,
     }
     # A Job cannot be changed, so another image needs another name.
     version = (answer.offer.digest or "").removeprefix("sha256:")[:12] or answer.offer.cell

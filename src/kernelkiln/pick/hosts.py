@@ -13,6 +13,7 @@ from kernelkiln.hardware import CPUS, Accelerator
 from kernelkiln.hardware.arch import Arch
 from kernelkiln.hardware.drivers import parse_driver
 from kernelkiln.hardware.products import Product
+from kernelkiln.layouts import DEFAULT_LAYOUT, Layout
 from kernelkiln.platforms import PLATFORMS, Platform, parse_device, platform_of
 from kernelkiln.platforms.detect import find_any_machine
 from kernelkiln.platforms.products import find_products, known_products
@@ -41,9 +42,12 @@ class Host:
     def is_ascend(self) -> bool:
         return self.platform.vendor == "Ascend"
 
-    def docker_run(self, image: str) -> str:
-        """Return a command that opens a shell. Dynamo wants the host's network, and vLLM its shared memory."""
+    def docker_run(self, image: str, layout: Layout = DEFAULT_LAYOUT) -> str:
+        """It serves, or opens a shell. Dynamo wants the host's network, and vLLM its shared memory."""
         access = self.platform.host.access(self.npu_numbers)
+        if layout.serves:
+            models = f"-v ~/.cache/huggingface:{layout.home}/.cache/huggingface"
+            return f"docker run --rm {access} --ipc host -p 8000:8000 {models} {shlex.quote(image)} --model MODEL"
         return f"docker run --rm -it {access} --network host --ipc host {shlex.quote(image)}"
 
     def __str__(self) -> str:

@@ -12,6 +12,7 @@ from kernelkiln.hardware import Accelerator
 from kernelkiln.hardware.drivers import (
     DriverNeed,
 )
+from kernelkiln.layouts import DEFAULT_LAYOUT, Layout
 from kernelkiln.pick.hosts import Host
 from kernelkiln.platforms import platform_named_in
 from kernelkiln.records.catalog import ArchStatus
@@ -44,6 +45,7 @@ class Offer:
     revision: int = 0
     # The reason, for one that must not be pulled.
     withdrawn: str | None = None
+    layout: Layout = DEFAULT_LAYOUT
 
     @property
     def newness(self) -> tuple[Version, tuple[int, ...], tuple[int, ...]]:

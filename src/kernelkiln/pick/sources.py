@@ -10,6 +10,7 @@ from kernelkiln.hardware import CPUS, Accelerator
 from kernelkiln.hardware.arch import Arch
 from kernelkiln.hardware.drivers import DriverNeed
 from kernelkiln.host.documents import read_document, shown
+from kernelkiln.layouts import DEFAULT_LAYOUT, LAYOUTS
 from kernelkiln.pick.offers import Fit, Offer, Source
 from kernelkiln.platforms import parse_device
 from kernelkiln.records.catalog import MAX_CATALOG_BYTES, ArchStatus, Catalog, Entry
@@ -52,7 +53,11 @@ def offers_of(matrix: Matrix) -> tuple[Offer, ...]:
             for device in target.hardware
         }
         image = f"{matrix.image}:{cell.tag(prebuilt)}"
-        offers.append(Offer(cell.name, release.name, target.name, target.cpu, image, fits, versions, prebuilt))
+        offers.append(
+            Offer(
+                cell.name, release.name, target.name, target.cpu, image, fits, versions, prebuilt, layout=release.layout
+            )
+        )
     return tuple(offers)
 
 
@@ -70,6 +75,7 @@ def _offer_of(entry: Entry, catalog: Catalog) -> Offer:
         entry.digest,
         entry.revision,
         (entry.withdrawn.reason or "no reason was given") if entry.withdrawn else None,
+        LAYOUTS.get(entry.layout, DEFAULT_LAYOUT),
     )
 
 

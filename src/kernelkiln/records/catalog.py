@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from kernelkiln.errors import InputError
+from kernelkiln.layouts import DEFAULT_LAYOUT
 from kernelkiln.records import from_json
 
 SCHEMA = 1
@@ -67,6 +68,7 @@ class Entry:
     # A hash of all that it was built from.
     inputs: str = ""
     withdrawn: Withdrawal | None = None
+    layout: str = DEFAULT_LAYOUT.name
 
     def __post_init__(self) -> None:
         # These go into commands that people paste.
@@ -100,6 +102,8 @@ class Catalog:
         data = asdict(self)
         for arch in (arch for image in data["images"] for arch in image["arches"].values() if not arch["features"]):
             del arch["features"]
+        for image in (image for image in data["images"] if image["layout"] == DEFAULT_LAYOUT.name):
+            del image["layout"]
         return {"schema": SCHEMA, **data}
 
     def text(self) -> str:

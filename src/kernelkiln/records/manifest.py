@@ -10,6 +10,7 @@ from typing import Any
 
 from kernelkiln.errors import InputError
 from kernelkiln.hardware.drivers import DriverNeed, major_of
+from kernelkiln.layouts import DEFAULT_LAYOUT
 from kernelkiln.records import from_json
 from kernelkiln.records.findings import Waiver
 
@@ -57,6 +58,7 @@ class Manifest:
     audit: dict[str, Any] = field(default_factory=dict)
     # In bytes, by package.
     sizes: dict[str, int] = field(default_factory=dict)
+    layout: str = DEFAULT_LAYOUT.name
 
     @classmethod
     def parse(cls, text: str | bytes, place: str) -> Manifest:

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar
 
 from kernelkiln.errors import InputError
+from kernelkiln.layouts import DEFAULT_LAYOUT
 from kernelkiln.records import from_json
 from kernelkiln.records.findings import Waiver
 from kernelkiln.records.manifest import Alternative
@@ -61,11 +62,14 @@ class Promise:
     prebuilt_packages: list[str] = field(default_factory=list)
     # Only an earlier kiln wrote these here, which made each cell's inputs depend on the other cells.
     alternatives: list[Alternative] = field(default_factory=list)
+    layout: str = DEFAULT_LAYOUT.name
 
     def text(self) -> str:
         data = asdict(self)
         if not self.alternatives:
             del data["alternatives"]
+        if self.layout == DEFAULT_LAYOUT.name:
+            del data["layout"]
         for alternative in data.get("alternatives", ()):
             del alternative["oldest_driver"]
         for component in data["components"]:

@@ -14,7 +14,7 @@ from kernelkiln.errors import HostError, InputError, choose_from
 from kernelkiln.hardware import Accelerator
 from kernelkiln.host.process import run
 from kernelkiln.kubernetes import verify_job
-from kernelkiln.matrix import Matrix
+from kernelkiln.matrix import Cell, Matrix
 from kernelkiln.matrix.schema import KubernetesSection
 from kernelkiln.records.verification import Verification
 from kernelkiln.release.workdir import ReleaseWorkdir
@@ -46,7 +46,7 @@ def verify_candidate(
         )
     runner = matrix.runner_for(cell, device)
     if runner and runner.kubernetes and not simulate:
-        report = _as_a_job(candidate.reference, device, runner.cpu, runner.kubernetes, say)
+        report = _as_a_job(candidate.reference, device, cell, runner.kubernetes, say)
     else:
         report = verify_image(candidate.reference, VerifyOptions(arches=[device]), say=say, simulate=simulate)
     work.save_report(device, report)
@@ -54,12 +54,11 @@ def verify_candidate(
 
 
 def _as_a_job(
-    reference: str, device: Accelerator, cpu: str, cluster: KubernetesSection, say: Callable[[str], None]
+    reference: str, device: Accelerator, cell: Cell, cluster: KubernetesSection, say: Callable[[str], None]
 ) -> Verification:
     settings = cluster.model_dump(include={"node_selector", "resource", "count", "runtime_class"})
-    job = verify_job(
-        f"kiln-verify-{secrets.token_hex(6)}", reference, device, cpu=cpu, timeout_seconds=JOB_SECONDS, **settings
-    )
+    settings |= {"cpu": cell.target.cpu, "layout": cell.release.layout}
+    job = verify_job(f"kiln-verify-{secrets.token_hex(6)}", reference, device, timeout_seconds=JOB_SECONDS, **settings)
     if cluster.pull_secret:
         job["spec"]["template"]["spec"]["imagePullSecrets"] = [{"name": cluster.pull_secret}]
     kubectl, name = _Kubectl(cluster), job["metadata"]["name"]

@@ -69,6 +69,7 @@ def promote(
         bytes=pushed.bytes,
         published=now(),
         inputs=candidate.inputs,
+        layout=pushed.manifest.layout,
     )
     published = ledger.find(entry.tag, entry.digest)
     if not (published and published.arches == arches):

@@ -51,6 +51,7 @@ def promise_of(cell: Cell, lock: Lock | None, lock_digest: str | None) -> Promis
         components=[promised(component, cell, lock) for component in release.components],
         waivers=list(cell.waivers),
         prebuilt_packages=sorted({*release.prebuilt_packages, *brought}),
+        layout=release.layout.name,
     )
 
 
@@ -63,6 +64,8 @@ def template_context(matrix: Matrix, cell: Cell, lock: Lock | None, promise: Pro
         "cell": cell,
         "release": release,
         "platform": release.platform,
+        "layout": release.layout,
+        "server": release.layout.server(promise.versions.get("vllm")),
         "python_minor": ".".join(release.python.split(".")[:2]),
         "pins": f"images/pins/{cell.lock_name}",
         "bases": {role: base.pinned for role, base in lock.bases.items()} if lock else base_images(release),

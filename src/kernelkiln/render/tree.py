@@ -25,6 +25,7 @@ _SCRIPTS = (
     BUILT_IN / "entrypoint.sh",
     BUILT_IN / "kiln-requirements.txt",
     BUILT_IN / "nss_self.c",
+    BUILT_IN / "preflight_hook.py",
     *sorted((PACKAGE / "build_scripts").glob("[a-z]*.py")),
 )
 # What compile_wheel.py imports. It is mounted beside that script, apart from the rest of kiln, whose changes would
