@@ -97,6 +97,12 @@ def real_vllm_modules(session: nox.Session) -> None:
     real_tests(session, "test_vllm_modules.py")
 
 
+@nox.session(python=False, default=False, name="real-extensions")
+def real_extensions(session: nox.Session) -> None:
+    """Build an image with causal-conv1d, and start the compiles of flash-attn and mamba-ssm."""
+    real_tests(session, "test_extensions.py")
+
+
 @nox.session(python=False, default=False, name="real-cuda13")
 def real_cuda13(session: nox.Session) -> None:
     """Build an image of each CUDA 13 release, and check it."""

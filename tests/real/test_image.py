@@ -8,8 +8,9 @@ import zipfile
 
 import pytest
 from support import ROOT, probe_checks
+from support.charts import CHARTS, check_a_wrong_gpu_stops_it, starter
 from support.engine import Factory, in_image, inspect, manifest_of, remove_tags, run, tags_of
-from support.fake_driver import RTX, build_fake_driver
+from support.fake_driver import RTX, add_fake_nvml, build_fake_driver
 from support.preflight import check_the_preflight
 from support.probe_checks import WITH_STUB_DRIVER, verify_in
 from support.published import published_wheel
@@ -61,6 +62,17 @@ def test_each_fat_binary_of_c_ops_has_sm_120():
     records = int(re.search(r"\.nvFatBinSegment +PROGBITS +\w+ \w+ (\w+)", output)[1], 16) // 24
     assert records == 5
     assert re.findall(r"\.(sm_\w+)\.cubin", output) == ["sm_120"] * 5
+
+
+def test_in_upstreams_layout_each_chart_reaches_vllms_own_parser(copy, tmp_path_factory):
+    copy.edit("matrix.yaml", "    as_of: 2026-03-17\n", "    as_of: 2026-03-17\n    layout: vllm-openai\n")
+    built = copy.build(CELL, *PREBUILT)
+    assert built["compiled"] == []
+    start = starter(built["image"], add_fake_nvml(tmp_path_factory.mktemp("driver")))
+    for chart in CHARTS:
+        check_a_wrong_gpu_stops_it(start, chart)
+        parsed = start(chart, RTX, "--no-such-option")
+        assert "error: unrecognized arguments: --no-such-option\n" in parsed.stderr
 
 
 def test_lmcache_imports():

@@ -15,3 +15,8 @@ def build_fake_driver(folder, gpus=""):
     library = host_library(folder / f"libcuda.so.{VERSION}", source, "-std=c++17", f'-DBUILT_IN_GPUS="{gpus}"')
     (folder / "libcuda.so.1").symlink_to(library.name)
     return folder
+
+
+def add_fake_nvml(folder):
+    host_library(folder / "libnvidia-ml.so.1", Path(__file__).with_name("fake_nvml.cpp").read_text())
+    return folder

@@ -79,6 +79,9 @@ int cuModuleGetLoadingMode(int *mode) { return *mode = eager() ? 1 : 2, 0; }
 int cuDevicePrimaryCtxRetain(void **context, int) { return *context = context, 0; }
 int cuCtxSetCurrent(void *context) { return current = context, 0; }
 int cuModuleUnload(void *) { return 0; }
+// vLLM's _C does not import without these. 801 is "not supported".
+int cuPointerGetAttribute() { return 801; }
+int cuTensorMapEncodeTiled() { return 801; }
 
 int cuModuleLoadData(void **, const char *image) {
   if (!current) return 201;
