@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from packaging.version import InvalidVersion, Version
 
@@ -206,6 +206,7 @@ def _below(folder: str, path: str) -> str:
     return path.removeprefix(folder.rstrip("/") + "/")
 
 
+@lru_cache(maxsize=1024)
 def normalised(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
@@ -252,7 +253,7 @@ class _Owners:
         """Also return the folder that Python imports it from."""
         folder = path
         while folder != "/":
-            folder = posixpath.dirname(folder)
+            folder = folder.rpartition("/")[0] or "/"
             if folder in self._installed and (package := self._owner_in(folder, _below(folder, path))):
                 return package, folder
             if egg := folder.endswith(".egg") and _METADATA_FOLDER.fullmatch(f"{posixpath.basename(folder)}-info"):

@@ -171,8 +171,7 @@ class Scanner:
             _BINARY_BYTES
             + 2 * len(path)
             + findings * (_FINDINGS_BYTES + len(path))
-            + sum(_UNIT_BYTES + 60 * len(unit.ptx_isa) for unit in units)
-            + sum(len(unit.kernels.example or "") for unit in units if unit.kernels)
+            + sum([_UNIT_BYTES + 60 * len(isa) + len((kernels and kernels.example) or "") for _, isa, kernels in units])
             + (binary.symbols.size if binary.symbols else 0)
             + (3 * len(repr(binary.linkage)) if binary.linkage else 0)
         )

@@ -6,7 +6,6 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice
 
 from kernelkiln.binary.blob import CorruptBinaryError
 from kernelkiln.binary.elf import Elf
@@ -24,19 +23,18 @@ class Symbols:
 
     @classmethod
     def read(cls, file: Elf, *, with_needed: bool) -> Symbols:
-        hashes = sorted(islice(map(hash, file.symbols(defined=True)), MAX_SYMBOLS + 1))
-        exported = array("q", hashes)
-        del hashes
-        needed = bytearray()
-        for name in file.symbols(defined=False) if with_needed else ():
-            needed += name + b"\n"
-            if len(needed) > MAX_NEEDED_BYTES:
-                raise CorruptBinaryError(
-                    f"the symbols that it needs are over the limit of {MAX_NEEDED_BYTES >> 20} MiB"
-                )
-        if len(exported) > MAX_SYMBOLS:
-            raise CorruptBinaryError(f"it exports more than the limit of {MAX_SYMBOLS:,} symbols")
-        return cls(exported, bytes(needed))
+        hashes, needed = list[int](), bytearray()
+        for exported, wanted in file.symbols():
+            hashes += map(hash, exported)
+            if len(hashes) > MAX_SYMBOLS:
+                raise CorruptBinaryError(f"it exports more than the limit of {MAX_SYMBOLS:,} symbols")
+            for name in wanted if with_needed else ():
+                if len(needed) + len(name) >= MAX_NEEDED_BYTES:
+                    limit = MAX_NEEDED_BYTES >> 20
+                    raise CorruptBinaryError(f"the symbols that it needs are over the limit of {limit} MiB")
+                needed += name + b"\n"
+        hashes.sort()
+        return cls(array("q", hashes), bytes(needed))
 
     @property
     def size(self) -> int:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from enum import Enum
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from kernelkiln.audit.scan import LIBRARY_NAME, Binary, Scanner, reader_paths
 from kernelkiln.audit.symbols import Symbols
@@ -30,7 +33,12 @@ _UNREAD = {
     "whl": "wheels that are not installed",
     **dict.fromkeys(("bz2", "gz", "xz", "zst"), "compressed binaries"),
 }
-_OWNED_BINARY = re.compile(rb"^([^,\n]*\.(?:so|cubin|fatbin|pth)[^,/\n]*),", re.MULTILINE)
+# Most of an environment's files end so, and need no second look.
+SOURCE_SUFFIXES = (".py", ".pyc", ".pyi", ".h", ".hpp", ".cuh", ".json")
+_OWNED_SUFFIX = re.compile(rb"\.(?:so|cubin|fatbin|pth)")
+_OWNED_BINARY = re.compile(rb"([^,]*%s[^,/]*)," % _OWNED_SUFFIX.pattern)
+
+_Read = TypeVar("_Read")
 
 
 class Kind(Enum):
@@ -64,7 +72,8 @@ def is_within(path: str | None, folder: str) -> bool:
 
 def owned_binaries(record: bytes) -> list[bytes]:
     """The libraries and .pth files that a distribution's RECORD lists."""
-    return _OWNED_BINARY.findall(record)
+    likely = filter(_OWNED_SUFFIX.search, io.BytesIO(record))
+    return [match[1] for match in map(_OWNED_BINARY.match, likely) if match]
 
 
 class Tree(ABC):
@@ -166,8 +175,7 @@ class DiskTree(Tree):
     def binary(self, path: str) -> Binary | None:
         if path not in self._binaries:
             try:
-                with self._opened(path) as blob:
-                    binary = self.scanner.scan(path, blob)
+                binary = self._with_blob(path, partial(self.scanner.scan, path))
             except OSError as error:
                 binary = Binary(problem=f"it cannot be opened: {error.strerror}")
             if binary is None:
@@ -177,16 +185,14 @@ class DiskTree(Tree):
 
     def symbols(self, path: str) -> Symbols:
         if path not in self._symbols:
-            with self._opened(path) as blob:
-                self._symbols[path] = Symbols.read(Elf(blob), with_needed=True)
+            self._symbols[path] = self._with_blob(path, lambda blob: Symbols.read(Elf(blob), with_needed=True))
             self.scanner.budget.spend(self._symbols[path].size)
         return self._symbols[path]
 
-    @contextmanager
-    def _opened(self, path: str) -> Iterator[Blob]:
+    def _with_blob(self, path: str, read: Callable[[Blob], _Read]) -> _Read:
         descriptor = os.open(self._root + path, os.O_RDONLY)
         try:
-            yield Blob.of_descriptor(descriptor)
+            return read(Blob.of_descriptor(descriptor))
         finally:
             os.close(descriptor)
 
@@ -199,10 +205,13 @@ class DiskTree(Tree):
 
 
 def _kinds_in(listing: Iterator[os.DirEntry[str]]) -> Iterator[tuple[str, Kind]]:
+    file = Kind.FILE
     with closing(listing):  # type: ignore[type-var]
         for entry in listing:
             # Pipes and devices are left out: opening one could block for ever.
-            if entry.is_symlink():
+            if entry.is_file(follow_symlinks=False):
+                yield entry.name, file
+            elif entry.is_symlink():
                 yield entry.name, Kind.LINK
-            elif entry.is_dir() or entry.is_file():
-                yield entry.name, Kind.FOLDER if entry.is_dir() else Kind.FILE
+            elif entry.is_dir():
+                yield entry.name, Kind.FOLDER

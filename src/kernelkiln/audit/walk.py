@@ -7,7 +7,7 @@ import re
 from collections import Counter
 
 from kernelkiln.audit.scan import LIBRARY_NAME, Binary
-from kernelkiln.audit.tree import Kind, LinkLoopError, Tree, is_within, may_be_binary, unread_kind
+from kernelkiln.audit.tree import SOURCE_SUFFIXES, Kind, LinkLoopError, Tree, is_within, may_be_binary, unread_kind
 
 _PATH_BYTES = 150
 # They never hold device code, or the kernel makes them up.
@@ -47,6 +47,7 @@ class Walk:
     def add(self, top: str) -> None:
         """Read a folder or a file, even one in a folder that would be skipped."""
         folders, links = list[tuple[str, str]](), [(top, top)]
+        file = Kind.FILE
         while folders or links:
             # Links wait, so that a file is reported under its own name where it has one here.
             if not folders:
@@ -64,7 +65,9 @@ class Walk:
                 continue
             shown_in, real_in = shown.rstrip("/") + "/", real.rstrip("/") + "/"
             for name, kind in entries:
-                if kind is Kind.FILE and not may_be_binary(name, real):
+                if name.endswith(SOURCE_SUFFIXES) and kind is file:
+                    continue
+                if kind is file and not may_be_binary(name, real):
                     if what := unread_kind(name):
                         self._pass_over(what, shown_in + name)
                     continue
@@ -85,9 +88,10 @@ class Walk:
     def _read(self, shown: str, real: str) -> None:
         if real not in self._seen and (binary := self.tree.binary(real)):
             self._seen.add(real)
-            self.found |= (
-                {f"{shown}{name}": member for name, member in binary.members} if binary.is_archive else {shown: binary}
-            )
+            if binary.is_archive:
+                self.found |= {f"{shown}{name}": member for name, member in binary.members}
+            else:
+                self.found[shown] = binary
 
     def _pass_over(self, kind: str, path: str) -> None:
         self._unread[kind] += 1

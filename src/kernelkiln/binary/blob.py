@@ -10,6 +10,8 @@ from typing import Any
 
 CHUNK_BYTES = 1 << 20
 
+_BLOCK_BYTES = 1 << 10
+
 
 class CorruptBinaryError(Exception):
     """The bytes are not what their own headers say, or are past a limit."""
@@ -31,7 +33,18 @@ class Blob:
 
     @classmethod
     def of_descriptor(cls, descriptor: int) -> Blob:
-        return cls(lambda length, offset: os.pread(descriptor, length, offset), os.fstat(descriptor).st_size)
+        block, start = b"", 0
+
+        def pread(length: int, offset: int) -> bytes:
+            """Headers and names are small and lie together, and a system call costs far more than a slice."""
+            nonlocal block, start
+            if length > _BLOCK_BYTES:
+                return os.pread(descriptor, length, offset)
+            if not 0 <= (at := offset - start) <= len(block) - length:
+                block, start, at = os.pread(descriptor, _BLOCK_BYTES, offset), offset, 0
+            return block[at : at + length]
+
+        return cls(pread, os.fstat(descriptor).st_size)
 
     @property
     def start(self) -> int:
@@ -39,11 +52,13 @@ class Blob:
         return self._start
 
     def part(self, offset: int, length: int, what: str) -> Blob:
-        self._require(offset, length, what)
+        if not 0 <= offset <= offset + length <= self.size:
+            raise past_the_end(what)
         return Blob(self._pread, length, self._start + offset)
 
     def read(self, offset: int, length: int, what: str) -> bytes:
-        self._require(offset, length, what)
+        if not 0 <= offset <= offset + length <= self.size:
+            raise past_the_end(what)
         data = self._pread(length, self._start + offset)
         if len(data) != length:
             raise CorruptBinaryError(f"it ends in the middle of {what}")
@@ -57,9 +72,9 @@ class Blob:
         for offset in range(0, self.size, CHUNK_BYTES):
             yield self.peek(offset, CHUNK_BYTES)
 
-    def _require(self, offset: int, length: int, what: str) -> None:
-        if offset < 0 or length < 0 or offset + length > self.size:
-            raise CorruptBinaryError(f"it is truncated or corrupt: {what} lies past the end")
+
+def past_the_end(what: str) -> CorruptBinaryError:
+    return CorruptBinaryError(f"it is truncated or corrupt: {what} lies past the end")
 
 
 class BlobReader(io.RawIOBase):

@@ -8,7 +8,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, repeat
 from typing import NamedTuple
 
 from kernelkiln.binary.blob import Blob, CorruptBinaryError
@@ -20,6 +20,7 @@ MAX_SECTIONS = 200_000
 MAX_LINKS = 4096
 
 _MAX_NAME_BYTES = 1 << 16
+_SYMBOLS_AT_ONCE = 128
 # Bazel writes a folder for each dependency.
 _MAX_SEARCH_PATH_BYTES = 1 << 18
 _SHT_DYNAMIC, _SHT_NOBITS, _SHT_DYNSYM, _SHT_VERDEF, _SHT_VERNEED = 6, 8, 11, 0x6FFFFFFD, 0x6FFFFFFE
@@ -75,7 +76,7 @@ def machine_of(head: bytes) -> int | None:
 
 class Elf:
     def __init__(self, blob: Blob) -> None:
-        self.blob = blob
+        self.blob, self._names = blob, b""
         ident = blob.read(0, 16, "the ELF header")
         if ident[:4] != MAGIC or ident[4] not in _LAYOUTS or ident[5] not in (1, 2):
             raise CorruptBinaryError("its ELF header is corrupt")
@@ -103,12 +104,13 @@ class Elf:
 
     def sections_starting(self, prefix: str) -> Iterator[tuple[str, Blob]]:
         """Each with the rest of its name."""
-        wanted, names = prefix.encode(), self.section_name_table()
+        wanted, names = prefix.encode(), Blob.of_bytes(self.section_names())
         for section in self._with_prefix(wanted):
             yield _string(names, section.name + len(wanted)), self._content(section)
 
-    def section_name_table(self) -> Blob:
-        return self._content(self._at(self._names_index))
+    def section_names(self) -> bytes:
+        self._names = self._names or self._table(self._at(self._names_index))
+        return self._names
 
     def linkage(self) -> Linkage:
         tags: dict[int, list[str]] = {_DT_NEEDED: [], _DT_SONAME: [], _DT_RPATH: [], _DT_RUNPATH: []}
@@ -132,28 +134,32 @@ class Elf:
             versions_defined=frozenset(self._versions_defined()),
         )
 
-    def symbols(self, *, defined: bool) -> Iterator[bytes]:
-        """The names that it exports, or else those that it cannot load without."""
+    def symbols(self) -> Iterator[tuple[list[bytes], list[bytes]]]:
+        """The names that it exports, and those that it cannot load without, a few at a time."""
         for section in self._of_type(_SHT_DYNSYM):
-            strings = self._table(self._at(section.link))
+            strings, rows = self._table(self._at(section.link)), self._rows(self._layout.symbol, section)
             # Names may share their tails, but a forged table could make each as long as the whole.
             budget = 4 * len(strings) + _MAX_NAME_BYTES
-            for start, info, index in self._rows(self._layout.symbol, section):
-                if (index and info >> 4) if defined else (not index and info >> 4 == _STB_GLOBAL):
-                    end = strings.find(b"\0", start)
-                    if end < 0 or (budget := budget - (end - start)) < 0:
-                        raise CorruptBinaryError("its symbol table is corrupt")
-                    yield strings[start:end]
+            while batch := list(islice(rows, _SYMBOLS_AT_ONCE)):
+                starts = [start for start, info, index in batch if index and info >> 4]
+                if (exported := len(starts)) < len(batch):
+                    starts += [start for start, info, index in batch if not index and info >> 4 == _STB_GLOBAL]
+                ends = list(map(strings.find, repeat(0), starts))
+                if -1 in ends or (budget := budget - sum(ends) + sum(starts)) < 0:
+                    raise CorruptBinaryError("its symbol table is corrupt")
+                names = [strings[start:end] for start, end in zip(starts, ends, strict=True)]
+                yield names[:exported], names[exported:]
 
     def _versions_needed(self) -> Iterator[tuple[str, str]]:
         count = 0
         for section in self._of_type(_SHT_VERNEED):
             strings, table = self._content(self._at(section.link)), self._content(section)
             for offset, (file, first, _) in self._chain("4xIII", table, 0):
+                library = _string(strings, file)
                 for _, (flags, name, _) in self._chain("4xH2xII", table, offset + first):
                     _within_link_limit(count := count + 1)
                     if not flags & _VER_FLG_WEAK:
-                        yield _string(strings, file), _string(strings, name)
+                        yield library, _string(strings, name)
 
     def _versions_defined(self) -> Iterator[str]:
         for section in self._of_type(_SHT_VERDEF):
@@ -178,18 +184,18 @@ class Elf:
             raise CorruptBinaryError("its section table is corrupt")
         return self.blob.read(offset, count * entry_size, "the section table")
 
-    def _sections(self) -> Iterator[_Section]:
-        return map(_Section._make, self._section_row.iter_unpack(self._section_table))
-
     def _with_prefix(self, prefix: bytes) -> Iterator[_Section]:
         """The sections that have content, and whose names begin so."""
-        names = self._table(self._at(self._names_index))
+        names = self.section_names()
+        if prefix not in names:
+            return iter(())
         rows = (row for row in self._section_row.iter_unpack(self._section_table) if names.startswith(prefix, row[0]))
         return islice((section for section in map(_Section._make, rows) if section.type != _SHT_NOBITS), MAX_LINKS)
 
     def _of_type(self, kind: int) -> list[_Section]:
         """The loader uses one section of each of these types."""
-        return list(islice((section for section in self._sections() if section.type == kind), 1))
+        rows = (row for row in self._section_row.iter_unpack(self._section_table) if row[1] == kind)
+        return list(map(_Section._make, islice(rows, 1)))
 
     def _at(self, index: int) -> _Section:
         offset = index * self._section_row.size

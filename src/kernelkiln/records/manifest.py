@@ -82,7 +82,10 @@ class Manifest:
         return cls(**values)
 
     def to_json(self) -> dict[str, Any]:
-        return {"schema": SCHEMA, **asdict(self)}
+        data = asdict(self)
+        if self.layout == DEFAULT_LAYOUT.name:
+            del data["layout"]
+        return {"schema": SCHEMA, **data}
 
     def text(self) -> str:
         return json.dumps(self.to_json(), indent=2) + "\n"

@@ -173,16 +173,16 @@ class _Judge:
 
     def _judge_cubins(self, cubins: list[Library]) -> None:
         """A cubin is for one arch by nature. Those that differ only in the arch in their names are one kernel."""
-        families: dict[str, list[Library]] = defaultdict(list)
+        families: dict[object, list[Library]] = defaultdict(list)
         # Where all are for one generation, so is each family, and thousands of long names need not be compared.
         has_families = _generations(unit for cubin in cubins for unit in cubin.binary.units) > 1
         for cubin in cubins:
-            families[cubin.family if has_families else cubin.path].append(cubin)
+            families[cubin.family if has_families else cubin.binary.units].append(cubin)
         excused: dict[str, list[Library]] = defaultdict(list)
         for family in families.values():
             units = [unit for cubin in family for unit in cubin.binary.units]
-            lacking = [cubin for cubin in family if self._lacking(cubin)]
-            if any(map(self._runs, units)):
+            lacking = [cubin for cubin in family if not self._runs(cubin.binary.units[0])]
+            if len(lacking) < len(family):
                 excused["another cubin of the same name runs on this GPU"] += lacking
             elif _generations(units) <= 1:
                 excused["these cubins were compiled for one generation of GPU, or for particular chips"] += lacking

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Literal, NamedTuple
 
-from kernelkiln.binary.blob import CHUNK_BYTES, Blob, CorruptBinaryError
+from kernelkiln.binary.blob import CHUNK_BYTES, Blob, CorruptBinaryError, past_the_end
 from kernelkiln.hardware.arch import Arch, Code
 
 MAGIC = b"\x50\xed\x55\xba"
@@ -93,8 +93,9 @@ def _entries(body: Blob) -> Iterator[FatbinEntry | None]:
         kind, header_size, size, packed_size, minor, major, number, flags, unpacked_size = fields
         if header_size < _ENTRY.size or packed_size > size:
             raise CorruptBinaryError("its fat binary is corrupt: an entry's sizes contradict each other")
-        payload = body.part(offset + header_size, size, "an entry's code")
-        offset += header_size + size
+        start, offset = offset + header_size, offset + header_size + size
+        if offset > body.size:
+            raise past_the_end("an entry's code")
         if kind not in (_PTX, _CUBIN):
             yield None
             continue
@@ -103,11 +104,10 @@ def _entries(body: Blob) -> Iterator[FatbinEntry | None]:
         code = _code(number, flags & (_ARCH_SPECIFIC | _FAMILY_SPECIFIC), kind == _PTX)
         if flags & (_LZ4 | _ZSTD) and packed_size:
             compression: Compression = "zstd" if flags & _ZSTD else "lz4"
-            yield FatbinEntry(
-                code, (major, minor), payload.part(0, packed_size, "its code"), compression, unpacked_size
-            )
+            payload = body.part(start, packed_size, "its code")
+            yield FatbinEntry(code, (major, minor), payload, compression, unpacked_size)
         else:
-            yield FatbinEntry(code, (major, minor), payload, "none", size)
+            yield FatbinEntry(code, (major, minor), body.part(start, size, "its code"), "none", size)
 
 
 @cache

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from kernelkiln.binary import elf
-from kernelkiln.binary.blob import Blob, CorruptBinaryError
+from kernelkiln.binary.blob import CHUNK_BYTES, Blob, CorruptBinaryError
 from kernelkiln.hardware.arch import Arch, Code
 from kernelkiln.platforms.cuda.fatbin import FatbinEntry
 from kernelkiln.platforms.cuda.unpack import unpacked
@@ -27,11 +27,9 @@ _ABI_7_ARCH_SPECIFIC, _ABI_8_ARCH_SPECIFIC = 0x800, 0x8
 
 def kernel_names(entry: FatbinEntry) -> Iterator[list[bytes]]:
     """Mangled names, a batch at a time. One may come more than once."""
-    if entry.code.is_ptx or entry.compression != "none":
-        chunks = unpacked(entry)
-    else:
-        chunks = elf.Elf(entry.payload).section_name_table().chunks()
-    return map((_PTX_KERNEL if entry.code.is_ptx else _CUBIN_KERNEL).findall, _overlapping(chunks))
+    if not entry.code.is_ptx and entry.compression == "none":
+        return Cubin(entry.payload).kernel_names()
+    return map((_PTX_KERNEL if entry.code.is_ptx else _CUBIN_KERNEL).findall, _overlapping(unpacked(entry)))
 
 
 def check_magic(entry: FatbinEntry) -> None:
@@ -45,12 +43,10 @@ def cuda_major(entry: FatbinEntry) -> int | None:
     """The major version of the toolkit that compiled a cubin."""
     if entry.code.is_ptx:
         return None
-    is_plain = entry.compression == "none"
-    header = entry.payload.peek(0, 24) if is_plain else next(unpacked(entry), b"")
+    header = next(unpacked(entry), b"")
     if len(header) >= 24 and header[8] < _ABI_8:
         return int.from_bytes(header[20:24], "little") // 10 or None
-    note = elf.Elf(entry.payload).first_named(_TOOLKIT_NOTE) if is_plain else None
-    release = (note and _first(_RELEASE, note.chunks())) or _first(_RELEASE, unpacked(entry))
+    release = _first(_RELEASE, unpacked(entry))
     return int(release[1]) if release else None
 
 
@@ -60,18 +56,36 @@ def tool_release(blob: Blob) -> str | None:
     return f"{int(release[1])}.{int(release[2])}" if release else None
 
 
-def standalone_cubin(cubin: elf.Elf) -> FatbinEntry:
-    if cubin.abi_version < _ABI_8:
-        arch = Arch(cubin.flags & 0xFF, "a" if cubin.flags & _ABI_7_ARCH_SPECIFIC else "")
-    elif cubin.flags & _ABI_8_ARCH_SPECIFIC:
-        arch = Arch(cubin.flags >> 8 & 0xFF, "a")
-    else:
-        # The header never shows `f`, nor `a` from CUDA 13 on. The command line of ptxas does.
-        option = _first(_PTXAS_ARCH, (cubin.first_named(_TOOLKIT_NOTE) or cubin.blob).chunks())
-        arch = Arch(cubin.flags >> 8 & 0xFF, option[1].decode() if option else "")
-    if not arch.number:
-        raise CorruptBinaryError("the cubin's header names no arch")
-    return FatbinEntry(Code(arch), (0, 0), cubin.blob, "none", cubin.blob.size)
+class Cubin(elf.Elf):
+    """One that is not compressed. A package may have thousands, so each part of it is read once."""
+
+    def __init__(self, blob: Blob) -> None:
+        super().__init__(blob)
+        note = self.first_named(_TOOLKIT_NOTE) if self.abi_version >= _ABI_8 else None
+        self._note = note.peek(0, CHUNK_BYTES) if note else b""
+
+    def kernel_names(self) -> Iterator[list[bytes]]:
+        names = self.section_names()
+        chunks = (names,) if len(names) <= CHUNK_BYTES else _overlapping(Blob.of_bytes(names).chunks())
+        return map(_CUBIN_KERNEL.findall, chunks)
+
+    def code(self) -> Code:
+        if self.abi_version < _ABI_8:
+            arch = Arch(self.flags & 0xFF, "a" if self.flags & _ABI_7_ARCH_SPECIFIC else "")
+        elif self.flags & _ABI_8_ARCH_SPECIFIC:
+            arch = Arch(self.flags >> 8 & 0xFF, "a")
+        else:
+            # The header never shows `f`, nor `a` from CUDA 13 on. The command line of ptxas does.
+            option = _PTXAS_ARCH.search(self._note) if self._note else _first(_PTXAS_ARCH, self.blob.chunks())
+            arch = Arch(self.flags >> 8 & 0xFF, option[1].decode() if option else "")
+        if not arch.number:
+            raise CorruptBinaryError("the cubin's header names no arch")
+        return Code(arch)
+
+    def cuda_major(self) -> int | None:
+        if release := _RELEASE.search(self._note):
+            return int(release[1])
+        return cuda_major(FatbinEntry(self.code(), (0, 0), self.blob, "none", self.blob.size))
 
 
 def _first(pattern: re.Pattern[bytes], chunks: Iterator[bytes]) -> re.Match[bytes] | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -37,18 +37,29 @@ class Reader(CodeReader):
     def __init__(self, devices: Sequence[Accelerator]) -> None:
         super().__init__(devices)
         self._devices = [device for device in devices if isinstance(device, Arch)]
-        self._worst_support = lru_cache(maxsize=4096)(
-            lambda codes: min((support(codes, device) for device in self._devices), default=Support.NATIVE)
-        )
+        self._worst_support = lru_cache(maxsize=4096)(self._find_worst_support)
+
+    def _find_worst_support(self, codes: tuple[Code, ...]) -> Support:
+        # Code that is all `a` or `f` is specialised, whatever its kernels are.
+        devices = () if all(code.arch.suffix for code in codes) else self._devices
+        return min((support(codes, device) for device in devices), default=Support.NATIVE)
 
     def read_file(self, path: str, head: bytes, blob: Blob) -> Binary | None:
         if head.startswith(fatbin.MAGIC):
             units, major = self._units(path, fatbin.read_fatbins(blob))
             return Binary(units=units, cuda_major=major)
         if elf.machine_of(head) == elf.MACHINE_CUDA:
-            units, major = self._units(path, [Fatbin([kernels.standalone_cubin(elf.Elf(blob))], 0)])
-            return Binary(units=units, cuda_major=major, is_cubin=True)
+            return self._standalone(path, kernels.Cubin(blob))
         return None
+
+    def _standalone(self, path: str, cubin: kernels.Cubin) -> Binary:
+        codes = (cubin.code(),)
+        if is_nvidia_library(path, None):
+            return _cubin(codes, None, None)
+        summary = _summarise(
+            cubin.kernel_names(), codes, set(), needs_excuse=self._worst_support(codes) is Support.MISSING
+        )
+        return _cubin(codes, summary, cubin.cuda_major() if summary.exist else None)
 
     def read_library(self, path: str, file: elf.Elf, linkage: elf.Linkage) -> dict[str, Any]:
         fat_binaries = _fat_binaries(file, ".nv_fatbin")
@@ -77,11 +88,10 @@ class Reader(CodeReader):
         major, found_kernels = None, False
         for index, entry in _cheapest_first(fat_binaries):
             codes = units[index].codes
-            # Code that is all `a` or `f` is specialised, whatever its kernels are.
-            worst = self._worst_support(codes) if not all(code.arch.suffix for code in codes) else Support.NATIVE
+            worst = self._worst_support(codes)
             sought = {sentinel for sentinel, _ in unaccounted} if _is_costly(entry) else wanted
             if sought or worst is not Support.NATIVE or not found_kernels:
-                summary = _summarise(entry, codes, sought, needs_excuse=worst is Support.MISSING)
+                summary = _summarise(kernels.kernel_names(entry), codes, sought, needs_excuse=worst is Support.MISSING)
                 units[index] = units[index]._replace(kernels=_shared(summary))
                 unaccounted -= {
                     (s, device) for s, device in unaccounted if s in summary.sentinels and support(codes, device)
@@ -89,6 +99,12 @@ class Reader(CodeReader):
                 if summary.exist and major is None:
                     major, found_kernels = kernels.cuda_major(entry), True
         return tuple(units), major
+
+
+@lru_cache(maxsize=256)
+def _cubin(codes: tuple[Code, ...], summary: Kernels | None, major: int | None) -> Binary:
+    """Thousands of cubins are alike in all that is kept of them."""
+    return Binary(units=(FatBinary(codes, (), summary),), cuda_major=major, is_cubin=True)
 
 
 def _fat_binaries(file: elf.Elf, section_name: str) -> list[fatbin.Fatbin]:
@@ -137,10 +153,12 @@ def _names_one_of(codes: Sequence[Code], kernel: bytes) -> bool:
     return any(code.arch.major in named for code in codes)
 
 
-def _summarise(entry: FatbinEntry, codes: Sequence[Code], sought: set[Sentinel], *, needs_excuse: bool) -> Kernels:
+def _summarise(
+    batches: Iterable[list[bytes]], codes: Sequence[Code], sought: set[Sentinel], *, needs_excuse: bool
+) -> Kernels:
     example, missing = None, sought
     exist = specialised = names_an_arch = False
-    for batch in kernels.kernel_names(entry):
+    for batch in batches:
         names = [name for name in batch if _NOT_A_KERNEL not in name]
         if not names:
             continue
