@@ -33,15 +33,18 @@ class Blob:
 
     @classmethod
     def of_descriptor(cls, descriptor: int) -> Blob:
-        block, start = b"", 0
+        # One value, since the threads that unpack a wheel share it.
+        last = b"", 0
 
         def pread(length: int, offset: int) -> bytes:
             """Headers and names are small and lie together, and a system call costs far more than a slice."""
-            nonlocal block, start
+            nonlocal last
             if length > _BLOCK_BYTES:
                 return os.pread(descriptor, length, offset)
+            block, start = last
             if not 0 <= (at := offset - start) <= len(block) - length:
-                block, start, at = os.pread(descriptor, _BLOCK_BYTES, offset), offset, 0
+                block, at = os.pread(descriptor, _BLOCK_BYTES, offset), 0
+                last = block, offset
             return block[at : at + length]
 
         return cls(pread, os.fstat(descriptor).st_size)
