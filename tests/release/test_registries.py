@@ -84,6 +84,17 @@ def test_a_registry_that_answers_wrongly_is_exit_3_and_nothing_is_written(pipeli
 
 
 @pytest.mark.usefixtures("unsigned")
+def test_a_proxys_page_in_place_of_a_blob_is_a_passing_fault_and_no_damaged_image(pipeline, proxy):
+    digest, _ = pipeline.candidate()
+    manifest = json.loads(pipeline.ledger.registry.manifest(digest)[1])
+    for blob in (manifest["config"], manifest["layers"][-1]):
+        proxy.answer = lambda request, blob=blob: HTML if request.path.endswith(blob["digest"]) else None
+        outcome = pipeline.kiln("release", "promote", "r-one")
+        assert outcome.code == 3
+        assert "answered text/html" in outcome.err
+
+
+@pytest.mark.usefixtures("unsigned")
 def test_a_cell_whose_plain_tag_was_left_behind_is_due(pipeline, proxy):
     publish(pipeline)
     pipeline.candidate()

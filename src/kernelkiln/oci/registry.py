@@ -72,6 +72,9 @@ class Registry:
     @contextmanager
     def blob(self, digest: str) -> Iterator[Readable]:
         with self._send("GET", f"blobs/{digest}", {}) as response:
+            # A proxy's own page would otherwise read as a damaged image.
+            if response.headers.get("Content-Type", "").startswith("text/html"):
+                raise self.misbehaves(f"answered text/html in place of {digest}")
             try:
                 yield response.raw
             except urllib3.exceptions.HTTPError as error:
