@@ -22,7 +22,7 @@ CHARTS = {
     # kserve/kserve cafb7fd, config/llmisvcconfig/config-llm-template.yaml. It forbids root, so a UID is named.
     "kserve-llm": (
         "vllm",
-        [*CONFINED, "--user=1000540000", "--env=HOME=/home", "--tmpfs=/home", "--env=HF_HUB_CACHE=/models"],
+        [*CONFINED, "--user=1000540000", "--env=HOME=/home", "--volume={empty}:/home", "--env=HF_HUB_CACHE=/models"],
         ["serve", "m", "--port", "8000"],
     ),
 }
@@ -31,11 +31,15 @@ CHARTS = {
 def starter(image, folder):
     """Starts the image as a chart does, with no network, on a fake GPU."""
     folder.chmod(0o755)
+    # As Kubernetes makes an emptyDir.
+    (empty := folder / "empty").mkdir()
+    empty.chmod(0o777)
     driver = [f"--volume={build_fake_driver(folder)}:/fake:ro", "--env=LD_LIBRARY_PATH=/fake"]
 
     def start(chart, gpu, *more, options=()):
         entrypoint, settings, arguments = CHARTS[chart]
-        settings = [*settings, *options, *([f"--entrypoint={entrypoint}"] if entrypoint else [])]
+        settings = [each.format(empty=empty) for each in settings]
+        settings += [*options, *([f"--entrypoint={entrypoint}"] if entrypoint else [])]
         command = ["docker", "run", "--rm", "--network=none", *driver, f"--env=FAKE_GPUS={gpu}", *settings]
         return run(*command, image, *arguments, *more, check=False)
 
