@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import date
 from pathlib import PurePosixPath
 from typing import Annotated, Any, TypeVar
@@ -55,6 +55,12 @@ def _value(what: str, remedy: str, parse: Callable[[str], Any], *, secret: bool 
 
 def _matching(pattern: str | re.Pattern[str]) -> Callable[[str], str | None]:
     return lambda text: text if re.fullmatch(pattern, text) else None
+
+
+def _one_of(what: str, choices: Collection[str]) -> PlainValidator:
+    """In either case."""
+    remedy = f"use one of: {', '.join(choices)}"
+    return _value(what, remedy, lambda text: text.lower() if text.lower() in choices else None)
 
 
 def _version(text: str) -> str | None:
@@ -255,18 +261,8 @@ VariableName = Annotated[
     _value("a variable name", "use letters, digits and `_`", _matching(r"[A-Za-z_][A-Za-z0-9_]*")),
     WithJsonSchema(_TEXT),
 ]
-LayoutName = Annotated[
-    str,
-    _value("a layout", f"use one of: {', '.join(LAYOUTS)}", lambda text: _matching("|".join(LAYOUTS))(text.lower())),
-    WithJsonSchema({"enum": list(LAYOUTS)}),
-]
-Severity = Annotated[
-    str,
-    _value(
-        "a severity", f"use one of: {', '.join(SEVERITIES)}", lambda text: _matching("|".join(SEVERITIES))(text.lower())
-    ),
-    WithJsonSchema({"enum": list(SEVERITIES)}),
-]
+LayoutName = Annotated[str, _one_of("a layout", LAYOUTS), WithJsonSchema({"enum": list(LAYOUTS)})]
+Severity = Annotated[str, _one_of("a severity", SEVERITIES), WithJsonSchema({"enum": list(SEVERITIES)})]
 WaivableRule = Annotated[
     str,
     _value("a rule that can be waived", f"use one of: {', '.join(WAIVABLE)}", _matching("|".join(WAIVABLE))),

@@ -28,8 +28,14 @@ _ABI_7_ARCH_SPECIFIC, _ABI_8_ARCH_SPECIFIC = 0x800, 0x8
 def kernel_names(entry: FatbinEntry) -> Iterator[list[bytes]]:
     """Mangled names, a batch at a time. One may come more than once."""
     if not entry.code.is_ptx and entry.compression == "none":
-        return Cubin(entry.payload).kernel_names()
+        return kernel_names_in(elf.Elf(entry.payload))
     return map((_PTX_KERNEL if entry.code.is_ptx else _CUBIN_KERNEL).findall, _overlapping(unpacked(entry)))
+
+
+def kernel_names_in(cubin: elf.Elf) -> Iterator[list[bytes]]:
+    names = cubin.section_names()
+    chunks = (names,) if len(names) <= CHUNK_BYTES else _overlapping(Blob.of_bytes(names).chunks())
+    return map(_CUBIN_KERNEL.findall, chunks)
 
 
 def check_magic(entry: FatbinEntry) -> None:
@@ -57,17 +63,12 @@ def tool_release(blob: Blob) -> str | None:
 
 
 class Cubin(elf.Elf):
-    """One that is not compressed. A package may have thousands, so each part of it is read once."""
+    """One that is a file by itself. A package may have thousands, so each part of it is read once."""
 
     def __init__(self, blob: Blob) -> None:
         super().__init__(blob)
         note = self.first_named(_TOOLKIT_NOTE) if self.abi_version >= _ABI_8 else None
         self._note = note.peek(0, CHUNK_BYTES) if note else b""
-
-    def kernel_names(self) -> Iterator[list[bytes]]:
-        names = self.section_names()
-        chunks = (names,) if len(names) <= CHUNK_BYTES else _overlapping(Blob.of_bytes(names).chunks())
-        return map(_CUBIN_KERNEL.findall, chunks)
 
     def code(self) -> Code:
         if self.abi_version < _ABI_8:

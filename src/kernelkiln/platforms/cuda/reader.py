@@ -57,7 +57,7 @@ class Reader(CodeReader):
         if is_nvidia_library(path, None):
             return _cubin(codes, None, None)
         summary = _summarise(
-            cubin.kernel_names(), codes, set(), needs_excuse=self._worst_support(codes) is Support.MISSING
+            kernels.kernel_names_in(cubin), codes, set(), needs_excuse=self._worst_support(codes) is Support.MISSING
         )
         return _cubin(codes, summary, cubin.cuda_major() if summary.exist else None)
 
