@@ -6,6 +6,8 @@ A .pth file imports this at every start of the serving Python, so it does as lit
 import os
 import sys
 
+ENTRYPOINT = "/usr/local/bin/kiln-entrypoint"
+
 
 def starts_a_server(command: list[str]) -> bool:
     """`command` is what follows the interpreter's name."""
@@ -24,10 +26,5 @@ def starts_a_server(command: list[str]) -> bool:
 
 
 if "KILN_PREFLIGHT_DONE" not in os.environ and starts_a_server(sys.orig_argv[1:]):
-    import subprocess
-
-    # For the server's workers, and any server that it starts.
-    os.environ["KILN_PREFLIGHT_DONE"] = "1"
-    if subprocess.call(["/usr/local/bin/kiln-entrypoint", "/bin/true"]) == 4:
-        # While Python is still starting, SystemExit is a fatal error with a traceback.
-        os._exit(4)
+    # The same process starts again, since the entrypoint may change LD_LIBRARY_PATH. It sets KILN_PREFLIGHT_DONE.
+    os.execv(ENTRYPOINT, [ENTRYPOINT, sys.executable, *sys.orig_argv[1:]])

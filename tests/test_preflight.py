@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -7,7 +8,7 @@ import sys
 import pytest
 from support import ROOT
 from support.archives import write_files
-from support.fake_driver import L4, RTX
+from support.fake_driver import H100, L4, RTX
 from support.preflight import entrypoint_in
 
 CUDA_13 = {"versions": {"cuda": "13.0"}}
@@ -110,3 +111,21 @@ def test_it_imports_only_the_standard_library():
         [sys.executable, "-S", "-c", script], env={"PYTHONPATH": str(ROOT / "src")}, capture_output=True, text=True
     )
     assert set(loaded.stdout.split()) - sys.stdlib_module_names - {"__mp_main__", "__main__"} == {"kernelkiln"}
+
+
+def test_the_forward_compatibility_libraries_come_first_when_they_are_switched_on(start, fake_driver, tmp_path):
+    older = tmp_path / "older"
+    older.mkdir()
+    shutil.copy(fake_driver / "libcuda.so.1", older / "libcuda.so.535.183.01")
+    (older / "libcuda.so.1").symlink_to("libcuda.so.535.183.01")
+    image = {
+        "arches": ["sm_90"],
+        "versions": {"cuda": "12.9", "cuda-compat": "12.9"},
+        "audit": {"oldest_driver": {"sm_90": "575.51.03"}},
+    }
+    host = {"FAKE_GPUS": H100, "LD_LIBRARY_PATH": str(older), "VLLM_CUDA_COMPATIBILITY_PATH": str(fake_driver)}
+    assert "remedy: set VLLM_ENABLE_CUDA_COMPATIBILITY=1, or upgrade" in start(image, **host).stderr
+    host["VLLM_ENABLE_CUDA_COMPATIBILITY"] = "True"
+    bridged = start(image, ("printenv", "LD_LIBRARY_PATH"), **host)
+    assert (bridged.said, bridged.stdout) == ([], f"{fake_driver}:{older}\n")
+    assert "names no folder" in start(image, **host | {"VLLM_CUDA_COMPATIBILITY_PATH": ""}).stderr

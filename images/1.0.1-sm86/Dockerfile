@@ -67,6 +67,12 @@ RUN --mount=type=secret,id=kiln-settings --mount=type=secret,id=kiln-ca \
     --mount=type=bind,source=images/pins/1.0.1-x86_64/runtime-toolkit.txt,target=/tmp/pins.txt \
     KILN_STEP=install_conda; python3 /tmp/install_conda.py /tmp/pins.txt /opt/cuda
 
+FROM installers AS runtime-efa
+RUN --mount=type=secret,id=kiln-settings --mount=type=secret,id=kiln-ca \
+    --mount=type=bind,source=images/scripts/install_conda.py,target=/tmp/install_conda.py \
+    --mount=type=bind,source=images/pins/1.0.1-x86_64/runtime-efa.txt,target=/tmp/pins.txt \
+    KILN_STEP=install_conda; python3 /tmp/install_conda.py /tmp/pins.txt /opt/efa
+
 
 # ---- Toolchain and build environment. The same for every arch, so cells share them. ----
 
@@ -282,7 +288,12 @@ RUN --mount=type=secret,id=kiln-jobs --mount=type=secret,id=kiln-compile \
         fp8_gemm_cutlass \
         gemm_sm120 \
         'fp4_gemm_cutlass*' \
-        trtllm_comm
+        trtllm_comm \
+        'fused_moe_*' \
+        'fp4_quantization_*' \
+        'mxfp8_quantization*' \
+        moe_utils \
+        mnnvl_moe_alltoall
 
 # `kiln build --shard 1/4` compiles a quarter of the units into the compiler's cache, and keeps no wheel.
 FROM flashinfer-build-env AS flashinfer-shard
@@ -308,7 +319,12 @@ RUN --mount=type=secret,id=kiln-jobs --mount=type=secret,id=kiln-compile \
         fp8_gemm_cutlass \
         gemm_sm120 \
         'fp4_gemm_cutlass*' \
-        trtllm_comm
+        trtllm_comm \
+        'fused_moe_*' \
+        'fp4_quantization_*' \
+        'mxfp8_quantization*' \
+        moe_utils \
+        mnnvl_moe_alltoall
 
 # `kiln build --wheels DIR` puts an earlier compile of the same inputs here.
 FROM scratch AS flashinfer-reused
@@ -455,7 +471,9 @@ RUN --mount=type=secret,id=kiln-settings --mount=type=secret,id=kiln-ca \
     --mount=type=bind,source=images/pins/1.0.1-x86_64/runtime-nvidia.txt,target=/tmp/pins.txt \
     KILN_STEP=install_python; umask 002; \
     uv pip install --python /opt/dynamo/venv --no-deps --require-hashes --index-strategy unsafe-first-match \
-        -r /tmp/pins.txt --no-cache --link-mode hardlink
+        -r /tmp/pins.txt --no-cache --link-mode hardlink; \
+    find /opt/dynamo/venv/lib/python3.12/site-packages/nvidia -path '/opt/dynamo/venv/lib/python3.12/site-packages/nvidia/*/libnvrtc*.alt.so*' -delete; \
+    find /opt/dynamo/venv/lib/python3.12/site-packages/nvidia -path '/opt/dynamo/venv/lib/python3.12/site-packages/nvidia/*/libcusolverMg.so*' -delete
 RUN --mount=type=secret,id=kiln-settings --mount=type=secret,id=kiln-ca \
     --mount=type=bind,source=images/pins/1.0.1-x86_64/runtime-torch.txt,target=/tmp/pins.txt \
     KILN_STEP=install_python; umask 002; \
@@ -488,6 +506,20 @@ RUN --mount=type=bind,from=wheel-lmcache,target=/tmp/wheels \
     KILN_STEP=install:lmcache; umask 002; \
     uv pip install --python /opt/dynamo/venv --no-cache --link-mode hardlink --no-deps --no-index --compile-bytecode \
         --find-links /tmp/wheels lmcache
+COPY --from=runtime-efa /opt/efa /opt/efa
+# What compiles at run time finds torch's own cuBLAS, cuRAND and NVRTC in the toolkit, which has no second copy.
+RUN shopt -s nullglob; \
+    for file in /opt/dynamo/venv/lib/python3.12/site-packages/nvidia/*/include/{cublas,curand,nvblas,nvrtc}*.h; do ln -sf "$file" /usr/local/cuda/include/; done; \
+    for file in /opt/dynamo/venv/lib/python3.12/site-packages/nvidia/*/lib/lib{cublas,curand,nvblas,nvrtc}*.so.*; do \
+        name="${file##*/}"; ln -sf "$file" /usr/local/cuda/lib64/; ln -sf "$name" "/usr/local/cuda/lib64/${name%%.so.*}.so"; \
+    done
+RUN --mount=type=secret,id=kiln-settings --mount=type=secret,id=kiln-ca \
+    KILN_STEP=install_system; apt-get update -qq; \
+    apt-get install -y -qq --no-install-recommends \
+        libhwloc15; \
+    rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb
+# These come before the system's, since a process can load only one libibverbs, and libfabric needs this one.
+RUN ln -s /opt/efa/lib/lib{efa,fabric,ibverbs,mlx5,rdmacm}.so.1 /opt/efa/lib/libnl-{,route-}3.so.200 /usr/local/lib/
 # So that an extension loads even when it is imported before torch.
 RUN printf '%s\n' /opt/dynamo/venv/lib/python3.12/site-packages/torch/lib /usr/local/cuda/lib64 > /etc/ld.so.conf.d/zz-kiln.conf; \
     ldconfig
@@ -507,13 +539,14 @@ RUN --mount=type=secret,id=kiln-settings --mount=type=secret,id=kiln-ca \
 COPY src/kernelkiln /opt/kiln/lib/python3.12/site-packages/kernelkiln
 COPY images/scripts/entrypoint.sh /usr/local/bin/kiln-entrypoint
 COPY images/scripts/preflight_hook.py /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_preflight.py
+COPY images/scripts/cache_hook.py /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_caches.py
 RUN chmod -R a+rX /opt/kiln/lib/python3.12/site-packages/kernelkiln; \
     /opt/kiln/bin/python -m compileall -q /opt/kiln/lib/python3.12/site-packages/kernelkiln; \
-    printf '#!/bin/sh\nKILN_PREFLIGHT_DONE=1 exec /opt/kiln/bin/python -I -m kernelkiln "$@"\n' > /usr/local/bin/kiln; \
+    printf '#!/bin/sh\nKILN_PREFLIGHT=0 exec /usr/local/bin/kiln-entrypoint /opt/kiln/bin/python -I -m kernelkiln "$@"\n' > /usr/local/bin/kiln; \
     chmod 755 /usr/local/bin/kiln /usr/local/bin/kiln-entrypoint; \
-    echo 'import _kiln_preflight' > /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_preflight.pth; \
-    chmod 664 /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_preflight.*; \
-    /opt/dynamo/venv/bin/python -m compileall -q /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_preflight.py; \
+    echo 'import _kiln_caches, _kiln_preflight' > /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_preflight.pth; \
+    chmod 664 /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_*; \
+    /opt/dynamo/venv/bin/python -m compileall -q /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_*.py; \
     install -d -o dynamo -g 0 -m 775 /opt/kiln/share
 
 # Dynamo's example deployments work here. A container runtime would make the folder for root alone.
@@ -593,7 +626,7 @@ LABEL org.opencontainers.image.base.name="${RUNTIME_BASE}" \
       io.kernelkiln.version.flashinfer="0.6.3" \
       io.kernelkiln.version.lmcache="0.3.14" \
       io.kernelkiln.version.vllm="0.16.0" \
-      io.kernelkiln.lock="sha256:2e6bb892ed89a6b3c63004e0c1f382c91f05412f48787d60be2e4344049c08f0" \
+      io.kernelkiln.lock="sha256:81ba5886eeba0e2ec6eb06850a97fd13685f8b98d283c8511a69d72f4c859fcc" \
       io.kernelkiln.manifest="/opt/kiln/manifest.json" \
       io.kernelkiln.status="audited"
 CMD ["/bin/bash"]

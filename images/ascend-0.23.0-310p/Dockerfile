@@ -243,7 +243,6 @@ RUN --mount=type=bind,from=wheel-vllm-ascend,target=/tmp/wheels \
     KILN_STEP=install:vllm-ascend; umask 002; \
     uv pip install --python /opt/dynamo/venv --no-cache --link-mode hardlink --no-deps --no-index --compile-bytecode \
         --find-links /tmp/wheels vllm-ascend
-# So that an extension loads even when it is imported before torch.
 # The base's entrypoint sets CANN up, and `docker exec` and a pod's `command` skip that. So its effect is made lasting.
 RUN --mount=type=bind,source=images/scripts/with_cann.py,target=/tmp/with_cann.py \
     printf '%s\n' /opt/dynamo/venv/lib/python3.12/site-packages/torch/lib /opt/dynamo/venv/lib/python3.12/site-packages/torch_npu/lib > /etc/ld.so.conf.d/zz-kiln.conf; \
@@ -265,13 +264,14 @@ RUN --mount=type=secret,id=kiln-settings --mount=type=secret,id=kiln-ca \
 COPY src/kernelkiln /opt/kiln/lib/python3.12/site-packages/kernelkiln
 COPY images/scripts/entrypoint.sh /usr/local/bin/kiln-entrypoint
 COPY images/scripts/preflight_hook.py /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_preflight.py
+COPY images/scripts/cache_hook.py /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_caches.py
 RUN chmod -R a+rX /opt/kiln/lib/python3.12/site-packages/kernelkiln; \
     /opt/kiln/bin/python -m compileall -q /opt/kiln/lib/python3.12/site-packages/kernelkiln; \
-    printf '#!/bin/sh\nKILN_PREFLIGHT_DONE=1 exec /opt/kiln/bin/python -I -m kernelkiln "$@"\n' > /usr/local/bin/kiln; \
+    printf '#!/bin/sh\nKILN_PREFLIGHT=0 exec /usr/local/bin/kiln-entrypoint /opt/kiln/bin/python -I -m kernelkiln "$@"\n' > /usr/local/bin/kiln; \
     chmod 755 /usr/local/bin/kiln /usr/local/bin/kiln-entrypoint; \
-    echo 'import _kiln_preflight' > /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_preflight.pth; \
-    chmod 664 /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_preflight.*; \
-    /opt/dynamo/venv/bin/python -m compileall -q /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_preflight.py; \
+    echo 'import _kiln_caches, _kiln_preflight' > /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_preflight.pth; \
+    chmod 664 /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_*; \
+    /opt/dynamo/venv/bin/python -m compileall -q /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_*.py; \
     install -d -o dynamo -g 0 -m 775 /opt/kiln/share
 
 # Dynamo's example deployments work here. A container runtime would make the folder for root alone.

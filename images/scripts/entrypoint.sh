@@ -1,6 +1,15 @@
 #!/bin/bash -p
 # Compare this machine's devices with the image, then become the command. Only a refusal, which is exit 4, stops it.
-case "${KILN_PREFLIGHT,,}" in 0 | off | no | false) exec "$@" ;; esac
+case "${VLLM_ENABLE_CUDA_COMPATIBILITY,,}" in 1 | true)
+    # vLLM does this too, but only once its own process has started, which is too late for the loader.
+    if [ ! -d "$VLLM_CUDA_COMPATIBILITY_PATH" ]; then
+        echo "kiln: warning: VLLM_CUDA_COMPATIBILITY_PATH names no folder. Build the image with \`cuda_compat: true\`" >&2
+    elif [ "${LD_LIBRARY_PATH%%:*}" != "$VLLM_CUDA_COMPATIBILITY_PATH" ]; then
+        export LD_LIBRARY_PATH="$VLLM_CUDA_COMPATIBILITY_PATH${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+    fi
+    ;;
+esac
+case "${KILN_PREFLIGHT,,}" in 0 | off | no | false) KILN_PREFLIGHT_DONE=1 exec "$@" ;; esac
 [ "${1##*/}" = kiln ] && exec "$@"
 
 # As process 1 it would ignore these. The command gets them back as they were.

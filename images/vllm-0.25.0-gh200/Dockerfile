@@ -274,7 +274,12 @@ RUN --mount=type=secret,id=kiln-jobs --mount=type=secret,id=kiln-compile \
         fp8_gemm_cutlass \
         gemm_sm120 \
         'fp4_gemm_cutlass*' \
-        trtllm_comm
+        trtllm_comm \
+        'fused_moe_*' \
+        'fp4_quantization_*' \
+        'mxfp8_quantization*' \
+        moe_utils \
+        mnnvl_moe_alltoall
 
 # `kiln build --shard 1/4` compiles a quarter of the units into the compiler's cache, and keeps no wheel.
 FROM flashinfer-build-env AS flashinfer-shard
@@ -300,7 +305,12 @@ RUN --mount=type=secret,id=kiln-jobs --mount=type=secret,id=kiln-compile \
         fp8_gemm_cutlass \
         gemm_sm120 \
         'fp4_gemm_cutlass*' \
-        trtllm_comm
+        trtllm_comm \
+        'fused_moe_*' \
+        'fp4_quantization_*' \
+        'mxfp8_quantization*' \
+        moe_utils \
+        mnnvl_moe_alltoall
 
 # `kiln build --wheels DIR` puts an earlier compile of the same inputs here.
 FROM scratch AS flashinfer-reused
@@ -473,7 +483,9 @@ RUN --mount=type=secret,id=kiln-settings --mount=type=secret,id=kiln-ca \
     --mount=type=bind,source=images/pins/vllm-0.25.0-aarch64/runtime-nvidia.txt,target=/tmp/pins.txt \
     KILN_STEP=install_python; umask 002; \
     uv pip install --python /opt/dynamo/venv --no-deps --require-hashes --index-strategy unsafe-first-match \
-        -r /tmp/pins.txt --no-cache --link-mode hardlink
+        -r /tmp/pins.txt --no-cache --link-mode hardlink; \
+    find /opt/dynamo/venv/lib/python3.12/site-packages/nvidia -path '/opt/dynamo/venv/lib/python3.12/site-packages/nvidia/*/libnvrtc*.alt.so*' -delete; \
+    find /opt/dynamo/venv/lib/python3.12/site-packages/nvidia -path '/opt/dynamo/venv/lib/python3.12/site-packages/nvidia/*/libcusolverMg.so*' -delete
 RUN --mount=type=secret,id=kiln-settings --mount=type=secret,id=kiln-ca \
     --mount=type=bind,source=images/pins/vllm-0.25.0-aarch64/runtime-torch.txt,target=/tmp/pins.txt \
     KILN_STEP=install_python; umask 002; \
@@ -527,13 +539,14 @@ RUN --mount=type=secret,id=kiln-settings --mount=type=secret,id=kiln-ca \
 COPY src/kernelkiln /opt/kiln/lib/python3.12/site-packages/kernelkiln
 COPY images/scripts/entrypoint.sh /usr/local/bin/kiln-entrypoint
 COPY images/scripts/preflight_hook.py /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_preflight.py
+COPY images/scripts/cache_hook.py /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_caches.py
 RUN chmod -R a+rX /opt/kiln/lib/python3.12/site-packages/kernelkiln; \
     /opt/kiln/bin/python -m compileall -q /opt/kiln/lib/python3.12/site-packages/kernelkiln; \
-    printf '#!/bin/sh\nKILN_PREFLIGHT_DONE=1 exec /opt/kiln/bin/python -I -m kernelkiln "$@"\n' > /usr/local/bin/kiln; \
+    printf '#!/bin/sh\nKILN_PREFLIGHT=0 exec /usr/local/bin/kiln-entrypoint /opt/kiln/bin/python -I -m kernelkiln "$@"\n' > /usr/local/bin/kiln; \
     chmod 755 /usr/local/bin/kiln /usr/local/bin/kiln-entrypoint; \
-    echo 'import _kiln_preflight' > /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_preflight.pth; \
-    chmod 664 /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_preflight.*; \
-    /opt/dynamo/venv/bin/python -m compileall -q /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_preflight.py; \
+    echo 'import _kiln_caches, _kiln_preflight' > /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_preflight.pth; \
+    chmod 664 /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_*; \
+    /opt/dynamo/venv/bin/python -m compileall -q /opt/dynamo/venv/lib/python3.12/site-packages/_kiln_*.py; \
     install -d -o dynamo -g 0 -m 775 /opt/kiln/share
 
 # Dynamo's example deployments work here. A container runtime would make the folder for root alone.

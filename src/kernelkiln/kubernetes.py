@@ -35,10 +35,12 @@ def verify_job(
     tolerations: Sequence[Toleration] = (),
     runtime_class: str | None = None,
     layout: Layout = DEFAULT_LAYOUT,
+    variables: Mapping[str, str] = {},
 ) -> KubernetesObject:
     """Runs the probes once. Its log ends with the verification's JSON, and its name is `object_name(name)`."""
     wanted = [platform_of(device).device_option, str(device.device)]
-    container = {"name": "verify", "image": image, "args": ["kiln", "verify", "--json", *wanted]}
+    container: KubernetesObject = {"name": "verify", "image": image, "args": ["kiln", "verify", "--json", *wanted]}
+    container |= {"env": _env(variables)} if variables else {}
     spec = _pod_spec(container, device, cpu, node_selector, resource, count, tolerations, runtime_class, "2Gi", layout)
     return {
         "apiVersion": "batch/v1",
@@ -72,6 +74,7 @@ def serving_pod(
     runtime_class: str | None = None,
     cache_claim: str | None = None,
     layout: Layout = DEFAULT_LAYOUT,
+    variables: Mapping[str, str] = {},
 ) -> KubernetesObject:
     """vLLM's server. Its caches last as long as the pod, or with `cache_claim`, as long as that volume."""
     # Kubernetes expands $(NAME) in arguments, and reads $$ as $.
@@ -81,11 +84,8 @@ def serving_pod(
         "name": "serve",
         "image": image,
         "args": serve + (["--tensor-parallel-size", str(count)] if count > 1 else []),
-        # By default these two lie outside the cache.
-        "env": [
-            {"name": "TRITON_CACHE_DIR", "value": f"{cache}/triton"},
-            {"name": "CUDA_CACHE_PATH", "value": f"{cache}/cuda"},
-        ],
+        # In an image from an earlier kiln, these two lie outside the cache.
+        "env": _env({"TRITON_CACHE_DIR": f"{cache}/triton", "CUDA_CACHE_PATH": f"{cache}/cuda", **variables}),
         "ports": [{"name": "http", "containerPort": _PORT}],
         "readinessProbe": {"httpGet": {"path": "/health", "port": "http"}},
     }
@@ -109,6 +109,10 @@ def object_name(text: str) -> str:
         return name
     mark = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:8]
     return f"{name[: _MAX_NAME_LENGTH - len(mark) - 1].rstrip('-')}-{mark}".lstrip("-")
+
+
+def _env(variables: Mapping[str, str]) -> list[KubernetesObject]:
+    return [{"name": name, "value": value} for name, value in variables.items()]
 
 
 def _pod_spec(

@@ -15,6 +15,7 @@ from kernelkiln.records.verification import Device, ProbeResult, Verification
 from kernelkiln.release.inputs import inputs_of
 from kernelkiln.release.ledger import Ledger
 from kernelkiln.release.workdir import ReleaseWorkdir
+from support.archives import digest as digest_of
 from support.archives import tarred, write_files
 
 BASE = f"debian@sha256:{hashlib.sha256(b'a base').hexdigest()}"
@@ -44,10 +45,9 @@ class Pipeline:
         Path("matrix.yaml").write_text(text.replace(old, new))
 
     def push(self, manifest):
-        layer, config = (
-            gzip.compress(tarred({"opt/kiln/manifest.json": json.dumps(manifest)} if manifest else {"a": ""})),
-            json.dumps({"author": uuid.uuid4().hex}).encode(),
-        )
+        files = tarred({"opt/kiln/manifest.json": json.dumps(manifest)} if manifest else {"a": ""})
+        config = json.dumps({"author": uuid.uuid4().hex, "rootfs": {"diff_ids": [digest_of(files)]}}).encode()
+        layer = gzip.compress(files)
         kinds = {
             "application/vnd.oci.image.config.v1+json": config,
             "application/vnd.oci.image.layer.v1.tar+gzip": layer,

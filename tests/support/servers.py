@@ -158,6 +158,8 @@ class Packages:
             page = {"meta": {"api-version": "1.1"}, "name": parts[-1], "files": files}
             return 200, {"Content-Type": "application/vnd.pypi.simple.v1+json"}, json.dumps(page).encode()
         if parts[-1] == "repodata.json":
-            packages = self.conda if parts[1] == "linux-64" else {}
+            packages = {
+                file: row | {"subdir": parts[1]} for file, row in self.conda.items() if parts[1].startswith("linux-")
+            }
             return 200, {}, json.dumps({"info": {"subdir": parts[1]}, "packages.conda": packages}).encode()
         return (200, {}, self.files[request.path]) if request.path in self.files else (404, {}, b"")

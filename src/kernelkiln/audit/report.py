@@ -164,3 +164,5 @@ class Policy:
     native: Sequence[str] = ()
     # The path of a config.json, or of its folder. Then only the features that this model uses are demanded.
     model: str | None = None
+    # Waivers that it is no fault to leave unused.
+    exemptions: Sequence[Waiver] = ()

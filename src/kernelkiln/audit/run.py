@@ -53,7 +53,7 @@ def audit(
     if not context and any(library.binary.is_about_gpus for p in inventory.packages for library in p.libraries):
         not_checked.append(LINKING_NOT_CHECKED)
     found = [*_unreadable(inventory), *(_held_to_native(finding, policy) for finding in report.findings)]
-    findings = apply_waivers(list(dict.fromkeys(found)), policy.waivers)
+    findings = apply_waivers(list(dict.fromkeys(found)), policy.waivers, policy.exemptions)
     # The image may still need a waiver that this one model does not.
     findings = [finding for finding in findings if not (model and finding.rule == UNUSED_WAIVER)]
     findings.sort(key=lambda f: (f.severity != "error", f.package or "", f.file or ""))

@@ -45,6 +45,8 @@ class FatBinary(NamedTuple):
     codes: tuple[Code, ...]
     ptx_isa: tuple[tuple[Code, tuple[int, int]], ...]
     kernels: Kernels | None
+    # What it also held before it was pruned.
+    removed: tuple[Code, ...] = ()
 
     @property
     def is_empty(self) -> bool:
@@ -83,6 +85,10 @@ class Binary:
     def codes(self) -> set[Code]:
         """All that any fat binary with kernels holds."""
         return {code for unit in self.units if not unit.is_empty for code in unit.codes}
+
+    @property
+    def is_pruned(self) -> bool:
+        return any(unit.removed for unit in self.units)
 
     @property
     def is_about_gpus(self) -> bool:
@@ -171,7 +177,7 @@ class Scanner:
             _BINARY_BYTES
             + 2 * len(path)
             + findings * (_FINDINGS_BYTES + len(path))
-            + sum([_UNIT_BYTES + 60 * len(isa) + len((kernels and kernels.example) or "") for _, isa, kernels in units])
+            + sum([_UNIT_BYTES + 60 * len(isa) + len((found and found.example) or "") for _, isa, found, _ in units])
             + (binary.symbols.size if binary.symbols else 0)
             + (3 * len(repr(binary.linkage)) if binary.linkage else 0)
         )

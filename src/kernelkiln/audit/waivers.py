@@ -10,10 +10,13 @@ from kernelkiln.hardware import Accelerator
 from kernelkiln.records.findings import MISSING_ARCH, UNUSED_WAIVER, WAIVABLE, Finding, Waiver
 
 
-def apply_waivers(findings: Sequence[Finding], waivers: Sequence[Waiver]) -> list[Finding]:
+def apply_waivers(
+    findings: Sequence[Finding], waivers: Sequence[Waiver], exemptions: Sequence[Waiver] = ()
+) -> list[Finding]:
+    """`exemptions` are waivers that need not be used."""
     result, used = [], set()
     for finding in findings:
-        covering = [waiver for waiver in waivers if _covers(waiver, finding)]
+        covering = [waiver for waiver in (*waivers, *exemptions) if _covers(waiver, finding)]
         used.update(covering)
         result.append(replace(finding, severity="warning", waived=covering[0].reason) if covering else finding)
     return result + [

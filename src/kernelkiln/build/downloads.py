@@ -12,6 +12,7 @@ from packaging.markers import Marker
 from kernelkiln.matrix import Cell
 from kernelkiln.records.lock import GitPin, Lock
 from kernelkiln.render.dockerfile import Stages
+from kernelkiln.render.pins import conda_packages
 from kernelkiln.render.tree import DownloadStep
 
 _REQUIREMENT = re.compile(r"^([\w.-]+)==(\S+) *(?:;(.*?))?(--hash.*)", re.MULTILINE)
@@ -96,7 +97,7 @@ def downloads_of(
                 case ["python", _]:
                     found += _python_files(mount, pins, cell)
                 case ["conda", name]:
-                    files = lock.environments[name].packages
+                    files = conda_packages(cell.release, lock, name)
                     found += [CondaFile(mount, f"{each.subdir}/{each.file}", each.sha256[0]) for each in files]
                 case ["archive", name] if component := cell.release.component(name):
                     sha256 = str(lock.sources[name].sdist_sha256)

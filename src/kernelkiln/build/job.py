@@ -31,6 +31,7 @@ from kernelkiln.host.network import NetworkSettings
 from kernelkiln.host.process import run_streaming
 from kernelkiln.host.resources import GIB
 from kernelkiln.lock import needs
+from kernelkiln.lock.kernels import lacking_kernels
 from kernelkiln.lock.store import current_lock, lock_path
 from kernelkiln.matrix import Cell, Component, Matrix
 from kernelkiln.oci.reference import REPOSITORY
@@ -107,7 +108,7 @@ class Job:
         self._say, self._on_step, self._cleanup = say, on_step, cleanup
         self.lock = current_lock(matrix, cell)
         self.prebuilt = choose_prebuilt(cell, self.lock, options.prebuilt)
-        self.from_source = [component for component in cell.release.components if component not in self.prebuilt]
+        self.from_source = [component for component in cell.components if component not in self.prebuilt]
         self.reused: list[Component] = []
         self.tag = cell.tag(component.name for component in self.prebuilt)
         self.log_path = matrix.folder / ".kiln" / "logs" / f"{self.tag}-{time.strftime('%Y%m%d-%H%M%S')}.log"
@@ -186,6 +187,8 @@ class Job:
         """The checks that take seconds, and then the base images."""
         self.require_hashes()
         self._size_jobs(whole_image="final" in targets)
+        for problem in lacking_kernels(self.cell.release, self.lock, self.prebuilt) if "final" in targets else ():
+            self.say(str(problem))
         wanted = self.downloads(targets)
         is_online = not (self.vendor or self.options.skip_checks)
         if self.vendor:
@@ -317,8 +320,8 @@ class Job:
 
 def choose_prebuilt(cell: Cell, lock: Lock, asked: Sequence[str]) -> list[Component]:
     """The components to take as published wheels: those asked for, and those the matrix declares so."""
-    components = cell.release.components
-    names = [component.name for component in components]
+    components = cell.components
+    names = [component.name for component in cell.release.components]
     wanted = {component_name(canonicalize_name(name.strip())) for text in asked for name in text.split(",")}
     if unknown := sorted(wanted.difference(names)):
         raise InputError(f"release {cell.release.name} has no component {unknown[0]!r}", choose_from(unknown[0], names))

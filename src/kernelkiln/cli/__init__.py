@@ -27,6 +27,7 @@ COMMANDS = {
     "render": "write each cell's Dockerfile under images/",
     "build": "build, audit and tag a cell's image",
     "verify": "run kernel probes in an image or environment, on this machine's GPUs",
+    "warm": "serve a model once on a GPU, and add what that compiled to a new image",
     "vendor": "gather what a cell's build downloads, for a build with no network",
     "size": "list an image's packages by size",
     "audit": "tell whether a library, wheel, environment or image has code for a GPU",

@@ -21,13 +21,14 @@ from kernelkiln.page import Page
 from kernelkiln.platforms import parse_device
 from kernelkiln.release.login import logged_in
 from kernelkiln.release.workdir import ReleaseWorkdir
-from kernelkiln.text import count
+from kernelkiln.text import count, size_text
 
 if TYPE_CHECKING:
+    from kernelkiln.release.evidence import CheckResult
     from kernelkiln.release.signing import Trust
     from kernelkiln.release.vulnerabilities import Scan
 
-from kernelkiln.records.catalog import ArchStatus
+from kernelkiln.records.catalog import ZSTD, ArchStatus
 from kernelkiln.records.verification import not_tried
 
 
@@ -208,7 +209,9 @@ def _promote(matrix: Matrix, arguments: argparse.Namespace) -> int:
     scans: list[Scan] = []
     work, allow_simulated = _work(matrix, arguments), arguments.allow_simulated
     entry = promote(matrix, work, arguments.key, allow_simulated=allow_simulated, say=say, on_scan=scans.append)
-    notes = [*_not_tried(entry.arches), *scans[0].lines()]
+    notes = [*_not_tried(entry.arches), *scans[0].lines(), f"it is {size_text(entry.bytes)} to pull"]
+    if entry.zstd:
+        notes[-1] += f", and {size_text(entry.zstd.bytes)} as {entry.revision_tag}{ZSTD}"
     rows = [[arch, status.status, status.device or "-", status.driver or "-"] for arch, status in entry.arches.items()]
     image = f"{matrix.image}:{entry.revision_tag}@{entry.digest}"
     _show(
@@ -263,6 +266,18 @@ def _check(arguments: argparse.Namespace) -> int:
 
     checked = check_image(arguments.image, _trust(arguments), arguments.arch, say)
     rows = [[name, "FAILS" if fault else "holds", fault or ""] for name, fault in checked.faults.items()]
+    notes = [f"{cpu}: {note}" for cpu, image in checked.images.items() for note in _notes_on(image)]
+    page = Page(
+        [["evidence", "", ""], *rows],
+        [],
+        f"{checked.reference} {'holds' if checked.holds else 'fails the check'}",
+        notes or _notes_on(checked),
+    )
+    _show(arguments, {"verdict": "pass" if checked.holds else "fail", **asdict(checked)}, page)
+    return int(not checked.holds)
+
+
+def _notes_on(checked: CheckResult) -> list[str]:
     notes = [
         f"{arch}: {status.status}"
         + (f", on {status.device} with driver {status.driver}" if status.status == "verified" else "")
@@ -270,14 +285,7 @@ def _check(arguments: argparse.Namespace) -> int:
     ]
     scan = checked.vulnerabilities
     notes += [f"on {scan.at[:10]}: {scan.summary()}" if scan else "not scanned for vulnerabilities: no scan is signed"]
-    page = Page(
-        [["evidence", "", ""], *rows],
-        [],
-        f"{checked.reference} {'holds' if checked.holds else 'fails the check'}",
-        notes + _not_tried(checked.arches),
-    )
-    _show(arguments, {"verdict": "pass" if checked.holds else "fail", **asdict(checked)}, page)
-    return int(not checked.holds)
+    return notes + _not_tried(checked.arches)
 
 
 def _not_tried(arches: Mapping[str, ArchStatus]) -> list[str]:

@@ -100,7 +100,7 @@ def _image_of(what: str, path: Path, prebuilt: list[str]) -> str:
     find_engine()
     cell = matrix.cell(what)
     asked = [component_name(canonicalize_name(name)) for name in _words(prebuilt)]
-    tag = cell.tag([*asked, *(component.name for component in cell.release.components if component.prebuilt)])
+    tag = cell.tag([*asked, *(component.name for component in cell.components if component.prebuilt)])
     built = docker("images", "--format={{.Tag}}", "--", matrix.image).stdout.split()
     fitting = [each for each in built if each == tag or (not prebuilt and each.startswith(f"{cell.name}-prebuilt-"))]
     if not fitting:

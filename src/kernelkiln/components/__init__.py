@@ -92,6 +92,8 @@ class Recipe:
     companions: tuple[str, ...] = ()
     # Its dependencies that are published with device code of their own.
     brings_prebuilt: tuple[str, ...] = ()
+    # Packages that hold what it would fetch or compile on first use: what it does without each, and where that is.
+    published_kernels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # A script in build_scripts/ that compiles `ahead_of_time` into the finished wheel.
     after_wheel: str | None = None
     ahead_of_time: tuple[str, ...] = ()

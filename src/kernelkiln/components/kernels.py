@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase, translate
 from functools import cache, lru_cache
@@ -168,6 +168,12 @@ def _is_nvidias_folder(folder: str) -> bool:
 
 def jit_packages() -> dict[str, list[str]]:
     return dict(load_table("components/others.toml")["jit"])
+
+
+def prunable_files(packages: Iterable[str]) -> list[str]:
+    """Globs below site-packages, of those libraries of these packages that may be pruned."""
+    table = load_table("components/others.toml")["prunable"]
+    return [glob for name in packages if name in table for glob in table[name]["files"]]
 
 
 def files_unused_by(devices: Sequence[Arch]) -> dict[str, list[str]]:

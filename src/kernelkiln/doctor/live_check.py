@@ -41,7 +41,7 @@ def examine(hints: Hints | None = None) -> Diagnosis:
     driver = machine.driver if machine.cuda and set(devices) <= set(present) else None
     environment = _active_environment()
     manifest = Manifest.read(hints.manifest) if hints.manifest else None
-    report = audit(environment, Policy(devices, driver, manifest.waivers if manifest else ()))
+    report = audit(environment, Policy(devices, driver, exemptions=manifest.waivers if manifest else ()))
     values = {"driver": driver, "cpu": platform.machine(), "tag": manifest.cell if manifest else None}
     setting = LogFacts(devices, {name: value for name, value in values.items() if value})
     errors = [finding for finding in report.findings if finding.severity == "error"]

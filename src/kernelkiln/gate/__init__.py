@@ -16,6 +16,7 @@ from kernelkiln.audit import Policy, Report, audit
 from kernelkiln.audit.inventory import Package
 from kernelkiln.errors import InputError, Severity
 from kernelkiln.files import read_text
+from kernelkiln.gate.at_run_time import at_run_time
 from kernelkiln.gate.imports import ahead_of_time_error, connector_errors, import_error
 from kernelkiln.hardware import Accelerator
 from kernelkiln.platforms import Platform, parse_device, platform_of
@@ -38,7 +39,7 @@ _EXTENSION = re.compile(r"([\w/]+)\.(?:abi3|cpython-[\w-]+)\.so")
 _TORCHS_OWN = ("torch", "torchaudio", "torchcodec", "torchvision", "triton", "torch-npu", "triton-ascend")
 _SKIPPED = "look in the log of its wheel stage for why it left its extension out"
 
-_FROM_THE_PROMISE = [field.name for field in fields(Promise) if field.name != "components"]
+_FROM_THE_PROMISE = [field.name for field in fields(Promise) if field.name not in ("components", "waivers")]
 
 Records = Mapping[str, Mapping[str, Any]]
 _NO_RECORDS: Records = {}
@@ -99,7 +100,14 @@ def policy_for(promise: Promise, compiled: Sequence[PromisedComponent] = ()) -> 
     required = [component.package for component in promise.components if not (component.jit or component.host_only)]
     toolkit = promise.versions.get(platform_of(devices_of(promise)[0]).name)
     native = [component.package for component in compiled]
-    return Policy(devices_of(promise), waivers=promise.waivers, required=required, toolkit=toolkit, native=native)
+    return Policy(
+        devices_of(promise),
+        waivers=promise.waivers,
+        required=required,
+        toolkit=toolkit,
+        native=native,
+        exemptions=promise.exemptions,
+    )
 
 
 def _installed(component: PromisedComponent, report: Report) -> Package | None:
@@ -202,16 +210,19 @@ def manifest(
     """What was promised, joined to what was found."""
     components = {c.package: _provenance(c, origins) | dict(records.get(c.name, {})) for c in promise.components}
     accounted = {package.name: _origin_of(package, components) for package in report.coverage}
-    at_run_time = [*report.compiled_at_run_time, *(c.package for c in promise.components if c.jit)]
-    accounted |= {name: "compiled at run time" for name in at_run_time if name not in accounted}
+    by_jit = [*report.compiled_at_run_time, *(c.package for c in promise.components if c.jit)]
+    accounted |= {name: "compiled at run time" for name in by_jit if name not in accounted}
     return Manifest(
         **{name: getattr(promise, name) for name in _FROM_THE_PROMISE},
         kiln=__version__,
+        waivers=[*promise.waivers, *promise.exemptions],
         bases=bases,
         components=list(components.values()),
         device_code=dict(sorted(accounted.items())),
         general_kernels=platform_of(report.devices[0]).audit.general_kernels(promise, report),
         audit=report.summary_json(),
+        at_run_time=at_run_time(promise, report, records),
+        pruned=[each.inner for package in report.packages for each in package.libraries if each.binary.is_pruned],
     )
 
 
@@ -220,11 +231,13 @@ def _provenance(component: PromisedComponent, origins: Mapping[str, str]) -> dic
     source: dict[str, Any] = {"wheel_sha256": component.wheel_sha256}
     if origin == "source":
         named = {"path": component.path, "git": component.git, "sdist_sha256": component.sdist_sha256}
+        named["subdirectory"] = component.subdirectory
         source = {key: value for key, value in named.items() if value}
         if component.published_files:
             source |= {"published_files": component.published_files, "wheel_sha256": component.wheel_sha256}
     patches = {"patches": component.patches} if component.patches else {}
-    return {"name": component.name, "version": component.version, "origin": origin, **source, **patches}
+    arches = {"arches": component.arches} if component.arches else {}
+    return {"name": component.name, "version": component.version, "origin": origin, **source, **patches, **arches}
 
 
 def _origin_of(package: Package, components: Mapping[str, Mapping[str, Any]]) -> str:

@@ -109,7 +109,7 @@ def check_plan(promise: Promise, name: str, text: str, place: str) -> Plan:
     never_run = Counter(unit.never_run for unit in known if unit.never_run and unit.target not in left_out)
     units = [unit for unit in known if not (unit.target in left_out or unit.never_run)]
     findings = list(_absent_modules(component, units))
-    for device in map(Arch.parse, promise.arches):
+    for device in map(Arch.parse, component.arches or promise.arches):
         findings += [*_lost_general_kernels(component, units, device), *_lost_features(component, units, device)]
     # The audit of the finished image is what judges whether a waiver is still needed.
     waivers = [replace(waiver, file=None) for waiver in promise.waivers]

@@ -24,6 +24,8 @@ RUNTIME_PYTHON = "runtime-python"
 RUNTIME_TOOLKIT = "runtime-toolkit"
 RUNTIME = "runtime"
 COMPILE_PREFIX = "compile-"
+# Of the published kernels that go with a prebuilt component. A lock is current without them.
+KERNELS_PREFIX = "kernels-"
 
 # They run on the base's own Python, and are tools of the factory, so the release's date does not bind them.
 _INSTALLERS = Request(manager="python", python="3.10", requirements=("py-rattler>=0.28,<0.29", "uv>=0.13", "wheel"))
@@ -43,12 +45,14 @@ def shared_requests(release: Release, sources: Mapping[str, Source]) -> dict[str
     interpreter = f"python {release.python}.*"
     roles: dict[str, Role] = {} if release.base_has_toolkit else {BUILD_TOOLKIT: "build", RUNTIME_TOOLKIT: "runtime"}
     runtime = [text for c in release.components for text in _runtime_needs(release, c, sources.get(c.name))]
+    optional = release.platform.build.optional_packages(release.stack)
     return {
         INSTALLERS: _INSTALLERS,
         BUILD_PYTHON: conda(interpreter, "pip"),
         BUILD_TORCH: _python(release, sources, "build", ()),
         RUNTIME_PYTHON: conda(interpreter),
         **{name: conda(*release.platform.build.toolkit_packages(release.stack, role)) for name, role in roles.items()},
+        **{f"runtime-{name}": conda(*specs) for name, specs in optional.items()},
         RUNTIME: _python(release, sources, "runtime", (*release.packages, *runtime)),
     }
 

@@ -49,7 +49,12 @@ def is_build_file(path: str, extra: Sequence[str] = ()) -> bool:
 
 
 def patches_to_build_files(component: Component) -> list[Patch]:
-    return [patch for patch in component.patches if any(map(is_build_file, patch.touches))]
+    below = _below(component, _BUILD_FILES)
+    return [patch for patch in component.patches if any(is_build_file(path, below) for path in patch.touches)]
+
+
+def _below(component: Component, globs: Sequence[str]) -> list[str]:
+    return [f"{component.subdirectory}/{glob}" for glob in globs] if component.subdirectory else []
 
 
 def source_files(folder: Path, *, keep_leftovers: bool = False) -> Iterable[Path]:
@@ -108,13 +113,17 @@ def write_files(folder: Path, files: Files) -> None:
 
 def also_read(component: Component) -> list[str]:
     """Globs of the files that may say what it needs at run time."""
-    return ["requirements*.txt"] if component.is_fork or component.recipe.requirements_file else []
+    listed = ["requirements*.txt"] if component.is_fork or component.recipe.requirements_file else []
+    return [*listed, *_below(component, [*_BUILD_FILES, *listed, "setup.py"])]
 
 
 def read_project(component: Component, files: Files, cuda_major: str = "") -> Project:
+    root = f"{component.subdirectory}/" if component.subdirectory else ""
+    patched = _patched(files, patches_to_build_files(component), _below(component, _BUILD_FILES))
     texts = {
-        name: decode(data, f"{name} of {component.name}")
-        for name, data in _patched(files, patches_to_build_files(component)).items()
+        name.removeprefix(root): decode(data, f"{name} of {component.name}")
+        for name, data in patched.items()
+        if name.startswith(root)
     }
     try:
         pyproject = tomli.loads(texts.get("pyproject.toml", ""))
@@ -124,7 +133,7 @@ def read_project(component: Component, files: Files, cuda_major: str = "") -> Pr
             lines = [line for name in listed for line in listed_requirements(texts, name)]
             requires = _as_its_setup_would(_normalised(lines), component.recipe, cuda_major)
     except (tomli.TOMLDecodeError, InvalidRequirement, AttributeError, TypeError) as error:
-        place = f"{component.path}/pyproject.toml" if component.path else None
+        place = f"{component.path}/{root}pyproject.toml" if component.path else None
         raise InputError(
             f"the pyproject.toml or requirements of {component.name} cannot be read: {error}", "fix it", place
         ) from None
@@ -160,7 +169,7 @@ def _as_its_setup_would(requirements: Sequence[str], recipe: Recipe, cuda_major:
     return tuple(text.replace("[cu13]", f"[cu{cuda_major}]") if cuda_major else text for text in kept)
 
 
-def _patched(files: Files, patches: Sequence[Patch]) -> Files:
+def _patched(files: Files, patches: Sequence[Patch], extra: Sequence[str] = ()) -> Files:
     if not patches:
         return files
     with tempfile.TemporaryDirectory(prefix="kiln-lock-") as temporary:
@@ -168,9 +177,9 @@ def _patched(files: Files, patches: Sequence[Patch]) -> Files:
         write_files(tree, files)
         for patch in patches:
             file.write_bytes(patch.content)
-            if reason := failure(tree, file, [f"--include={glob}" for glob in _BUILD_FILES]):
+            if reason := failure(tree, file, [f"--include={glob}" for glob in (*_BUILD_FILES, *extra)]):
                 raise InputError(f"the patch {patch.file} does not apply:\n{reason}", "rebase it, or remove it")
-        return files_in_folder(tree, list(files))
+        return files_in_folder(tree, [*files, *extra])
 
 
 def _runtime_requirements(project: Mapping[str, Sequence[str]] | None, metadata: str | None) -> tuple[str, ...] | None:

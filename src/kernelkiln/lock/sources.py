@@ -33,10 +33,8 @@ def fingerprints(component: Component, release: Release, folder: Path) -> list[s
     major = _cuda_major(release)
     reads_more = component.git and not component.recipe.git and component.recipe.fork_requirements
     listed = [file] if (file := component.recipe.requirements_file) else []
-    return [
-        _fingerprint(component, folder, project.also_read(component), major, *([major] if reads_more else [])),
-        _fingerprint(component, folder, listed, major),
-    ]
+    current = _fingerprint(component, folder, project.also_read(component), major, *([major] if reads_more else []))
+    return [current] if component.subdirectory else [current, _fingerprint(component, folder, listed, major)]
 
 
 def _fingerprint(component: Component, folder: Path, extra: Sequence[str], cuda_major: str, *more: str) -> str:
@@ -49,6 +47,7 @@ def _fingerprint(component: Component, folder: Path, extra: Sequence[str], cuda_
         [(pin.name, pin.url, pin.revision, pin.submodules) for pin in local.externals.found.values()] if local else ()
     )
     inputs = (component.version, component.git, component.commit, component.ref, patches, declared, externals, *more)
+    inputs += (component.subdirectory,) if component.subdirectory else ()
     return hashlib.sha256(repr(inputs).encode()).hexdigest()
 
 
@@ -99,6 +98,9 @@ class SourceResolver:
             remedy = "check the version, give its source as `git` or `path`, or set `prebuilt: true`"
             raise InputError(f"the index has no source archive of {component.distribution} {version}", remedy)
 
+        if (folder := component.subdirectory) and not {f"{folder}/pyproject.toml", f"{folder}/setup.py"} & files.keys():
+            message = f"the source of {component.name} has no pyproject.toml or setup.py in `{folder}`"
+            raise InputError(message, "correct its `subdirectory`")
         declared = project.read_project(component, files, _cuda_major(self.release))
         for name, address in () if recipe.host_only else declared.externals.unreadable.items():
             message = f"{component.name} downloads `{name}` from {without_credentials(address)}, which cannot be pinned"

@@ -17,6 +17,7 @@ from kernelkiln.host.network import NetworkSettings
 from kernelkiln.lock import needs
 from kernelkiln.lock.conda import CondaResolver
 from kernelkiln.lock.connectors import connector_warnings
+from kernelkiln.lock.kernels import lacking_kernels, lock_kernels
 from kernelkiln.lock.python import PythonResolver, end_of
 from kernelkiln.lock.sources import SourceResolver
 from kernelkiln.lock.store import base_images
@@ -85,6 +86,7 @@ def update_lock(
         refresh(needs.shared_requests(release, sources))
         resolver.in_torch_layer = {package.name for package in environments[needs.BUILD_TORCH].packages}
         refresh(needs.compile_requests(release, sources, environments[needs.RUNTIME]))
+        environments |= lock_kernels(release, resolver.python, environments[needs.RUNTIME], old)
     except InputError as error:
         place = error.place or str(matrix.path)
         raise InputError(f"release {release.name}: {error.message}", error.remedy, place) from None
@@ -124,7 +126,7 @@ def _pair_in(lock: Lock) -> list[object]:
 
 
 def _is_runtime(environment: str) -> bool:
-    return environment in (needs.RUNTIME, needs.RUNTIME_PYTHON, needs.RUNTIME_TOOLKIT)
+    return environment.startswith(needs.RUNTIME)
 
 
 class _Resolver:
@@ -261,6 +263,7 @@ def _warnings(cell: Cell, lock: Lock) -> list[Problem]:
             f"{name} is built for another {cell.release.platform.title} major than the release's {cell.release.toolkit}"
         )
         warnings.append(Problem(message, "find what asks for it, and choose its other build", None, "warning"))
+    warnings += lacking_kernels(cell.release, lock, [each for each in cell.release.components if each.prebuilt])
     for package in lock.environments[needs.RUNTIME].packages:
         if not (package.sha256 or package.unresolved) and not cell.release.component(package.name):
             message = f"{package.name} {package.version} has no wheel, so it is built with unpinned tools"

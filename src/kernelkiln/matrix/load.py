@@ -20,6 +20,7 @@ from kernelkiln.platforms import PLATFORMS, platform_named_in, platform_of
 
 MAX_CELLS = 5000
 
+_OPTIONS = ("cuda_compat", "efa", "prune")
 _EXAMPLES = {
     "schema": "schema: 1",
     "image": "image: registry.example.com/team/vllm-runtime",
@@ -61,7 +62,7 @@ class _Loader:
                 message = f"the matrix has more than the limit of {MAX_CELLS:,} cells"
                 self.document.report(("releases", name), message, "split it into several matrices")
                 break
-        names.check_cell_names(cells, self.document)
+        names.check_cell_names(cells, self.document, zstd=self.section.zstd)
         with_waivers = waivers.assign([cell for cell, _ in cells], self.section, self.faulty, self.document)
         return Matrix(
             path=self.document.path,
@@ -71,6 +72,7 @@ class _Loader:
             builders=machines.builders(self.section, self.faulty, self.document),
             runners=machines.runners(self.section, self.faulty, self.document),
             vulnerabilities=waivers.vulnerability_policy(self.section, self.faulty, self.document),
+            zstd=self.section.zstd,
             warnings=tuple(self.document.problems),
         )
 
@@ -140,6 +142,7 @@ class _Loader:
             as_of=values.get("as_of"),
             prebuilt_packages=tuple(values.get("prebuilt_packages", ())),
             layout=LAYOUTS[values.get("layout", DEFAULT_LAYOUT.name)],
+            options=frozenset(name for name in _OPTIONS if values.get(name)),
         )
 
     def _components(self, settings: extend.MergedSettings) -> tuple[Component, ...]:
@@ -156,7 +159,8 @@ class _Loader:
                 recipe = recipe_for(name, given["version"], platform)
                 if recipe.git and not frozen.keys() & {"git", "path"}:
                     frozen = {"git": recipe.git, "ref": None if "commit" in frozen else f"v{given['version']}"} | frozen
-                frozen["patches"] = read_patches(given.get("patches", ()), recipe, (*key, "patches"), self.document)
+                files, subdirectory = given.get("patches", ()), given.get("subdirectory")
+                frozen["patches"] = read_patches(files, recipe, (*key, "patches"), self.document, subdirectory)
                 components.append(Component(name, platform=platform, **frozen))
             elif (*key, "version") not in self.faulty and settings.lineage:
                 self.document.report(key, f"component `{name}` has no version", 'add `version: "1.0"`')

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 
@@ -63,6 +63,10 @@ class Component:
     platform: str = DEFAULT_PLATFORM.name
     thin_headers: bool = True
     build_apt_packages: tuple[str, ...] = ()
+    apt_packages: tuple[str, ...] = ()
+    # With none, it is for every device.
+    arches: tuple[Accelerator, ...] = ()
+    subdirectory: str | None = None
 
     @property
     def recipe(self) -> Recipe:
@@ -130,6 +134,8 @@ class Release:
     # The toolkit of any platform that has no field of its own above.
     other_toolkits: Mapping[str, str] = field(default_factory=dict, hash=False)
     layout: Layout = DEFAULT_LAYOUT
+    # Those of its platform's `options` that it has turned on.
+    options: frozenset[str] = frozenset()
 
     @property
     def toolkits(self) -> dict[str, str]:
@@ -148,9 +154,8 @@ class Release:
     @property
     def stack(self) -> Stack:
         versions = {component.name: component.version for component in self.components}
-        return Stack(
-            self.toolkit, self.python, self.torch, self.cpu, versions, Soc.parse(self.soc) if self.soc else None
-        )
+        soc = Soc.parse(self.soc) if self.soc else None
+        return Stack(self.toolkit, self.python, self.torch, self.cpu, versions, soc, self.options)
 
     def modules_of(self, component: Component, devices: Sequence[Arch]) -> list[Module]:
         """Those that its recipe demands on these GPUs."""
@@ -186,6 +191,19 @@ class Cell:
         return "-".join(filter(None, (self.release.name, self.target.cpu, variant)))
 
     @property
+    def components(self) -> tuple[Component, ...]:
+        """Those of its release that are for any of its devices."""
+        return tuple(each for each in self.release.components if self.target_of(each).compiled_for)
+
+    def target_of(self, component: Component) -> Target:
+        """Its target, less the devices that the component is not for. A suffix that the component gives is kept."""
+        if not component.arches:
+            return self.target
+        suffixed = {arch for arch in component.arches if arch != arch.device and arch.device in self.target.hardware}
+        plain = {arch for arch in self.target.arches if arch.device in component.arches}
+        return replace(self.target, arches=tuple(sorted(suffixed | plain)))
+
+    @property
     def buildable(self) -> bool:
         return bool(self.release.toolkit)
 
@@ -204,6 +222,7 @@ class Matrix:
     builders: tuple[BuildMachine, ...] = ()
     runners: tuple[Runner, ...] = ()
     vulnerabilities: VulnerabilitiesSection | None = None
+    zstd: bool = False
 
     @property
     def folder(self) -> Path:

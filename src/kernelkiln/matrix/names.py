@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable
 
 from kernelkiln.matrix.document import Document, Key
@@ -30,16 +31,25 @@ def check_name(key: Key, document: Document) -> bool:
     return False
 
 
-def check_cell_names(cells: Iterable[tuple[Cell, Key]], document: Document) -> None:
+def check_cell_names(cells: Iterable[tuple[Cell, Key]], document: Document, *, zstd: bool = False) -> None:
     by_folder: dict[str, Cell] = {}
     by_session: dict[str, Cell] = {}
+    cells = list(cells)
+    taken, cpus = {cell.name for cell, _ in cells}, defaultdict(set)
+    for cell, _ in cells:
+        cpus[cell.release.name, cell.target.hardware].add(cell.target.cpu)
     for cell, key in cells:
-        longest = cell.tag(component.name for component in cell.release.components) + _LONGEST_RELEASE_SUFFIX
+        is_multiarch = len(cpus[cell.release.name, cell.target.hardware]) > 1
+        suffixes = ("-multiarch-unverified" if is_multiarch else _LONGEST_RELEASE_SUFFIX) + "-zstd" * zstd
+        longest = cell.tag(component.name for component in cell.release.components) + suffixes
         if (excess := len(longest) - MAX_TAG_LENGTH) > 0:
             message = f"the tags of `{cell.name[:60]}...` can pass the {MAX_TAG_LENGTH} characters a tag may have"
             document.report(key, message, f"shorten the release's or the target's name by {excess}")
             continue
-        if suffix := _TAG_SUFFIX.search(cell.name):
+        added = re.search(r"-(zstd|multiarch)$", cell.name)
+        if suffix := _TAG_SUFFIX.search(cell.name) or (
+            added if added and cell.name[: added.start()] in taken else None
+        ):
             message = f"cell `{cell.name}` ends in `{suffix[0]}`, which kiln adds to the tags of other cells"
             document.report(key, message, "rename the release or the target")
         # Some file systems ignore case.

@@ -41,7 +41,9 @@ class Patch:
         return hashlib.sha256(self.content).hexdigest()
 
 
-def read_patches(files: Sequence[str], recipe: Recipe, key: Key, document: Document) -> tuple[Patch, ...]:
+def read_patches(
+    files: Sequence[str], recipe: Recipe, key: Key, document: Document, subdirectory: str | None = None
+) -> tuple[Patch, ...]:
     patches = []
     for position, file in enumerate(files):
         try:
@@ -49,7 +51,7 @@ def read_patches(files: Sequence[str], recipe: Recipe, key: Key, document: Docum
             patches.append(parse_patch(file, data))
         except InputError as error:
             document.report((*key, position), f"{file}: {error.message}", error.remedy)
-    return schedule(patches, recipe)
+    return schedule(patches, recipe, subdirectory)
 
 
 def parse_patch(file: str, data: bytes) -> Patch:
@@ -74,24 +76,25 @@ def _as_git_wrote_it(data: bytes) -> bytes:
     return data if data.endswith(b"\n") else data + b"\n"
 
 
-def schedule(patches: Sequence[Patch], recipe: Recipe) -> tuple[Patch, ...]:
+def schedule(patches: Sequence[Patch], recipe: Recipe, subdirectory: str | None = None) -> tuple[Patch, ...]:
     """A Python patch waits for the compile, unless a later patch that cannot wait builds on it."""
     scheduled: list[Patch] = []
     needed_early: set[str] = set()
     for patch in reversed(patches):
-        package = None if patch.touches & needed_early else _python_package(patch, recipe)
+        package = None if patch.touches & needed_early else _python_package(patch, recipe, subdirectory)
         if package is None:
             needed_early |= patch.touches
         scheduled.append(replace(patch, package=package))
     return tuple(reversed(scheduled))
 
 
-def _python_package(patch: Patch, recipe: Recipe) -> str | None:
+def _python_package(patch: Patch, recipe: Recipe, subdirectory: str | None) -> str | None:
     """The package's folder, if all that the patch changes of the wheel is Python files in it."""
-    shipped = [path for path in patch.touches if not _IN_NO_WHEEL.fullmatch(path)]
-    if any(fnmatchcase(path, glob) for path in shipped for glob in recipe.generators):
+    root = f"{subdirectory}/" if subdirectory else ""
+    shipped = [path for path in patch.touches if not _IN_NO_WHEEL.fullmatch(path.removeprefix(root))]
+    if any(fnmatchcase(path, root + glob) for path in shipped for glob in recipe.generators):
         return None
-    for package in (parent + recipe.package for parent in _PACKAGE_PARENTS):
+    for package in (root + parent + recipe.package for parent in _PACKAGE_PARENTS):
         if all(path.startswith(f"{package}/") and path.endswith((".py", ".pyi")) for path in shipped):
             return package
     return None

@@ -27,6 +27,8 @@ class ReleaseRules:
 
     # The variables that come from the target.
     derived_variables: ClassVar[tuple[str, ...]] = ()
+    # The keys of a release that turn on something which only some platforms have.
+    options: ClassVar[tuple[str, ...]] = ()
     # Whether a component's folder may be absent until the release is locked.
     tolerates_absent_paths: ClassVar[bool] = False
 
@@ -59,6 +61,8 @@ class ReleaseRules:
         self._check_python(f">={OLDEST_PYTHON}", "kiln, which runs inside the image,")
         self._check_versions()
         self._check_packages()
+        for option in sorted(self.release.options.difference(self.options)):
+            self.report(self.origin(option), f"`{option}` is not for {self.release.platform.title}", "remove it")
         if self.release.layout.serves and not self.release.component("vllm"):
             message = f"the layout {self.release.layout.name} starts vLLM's server, and the release has no `vllm`"
             self.report(self.origin("layout"), message, "add `vllm`, unless your template installs it", warning=True)
@@ -116,6 +120,9 @@ class ReleaseRules:
         if platforms and platform not in platforms and self.release.toolkit:
             self.report(key, f"{title} is for `{platforms[0]}`, and the release is for `{platform}`", "remove it")
         self._check_source(component, key)
+        self._check_subdirectory(component, (*key, "subdirectory"))
+        if foreign := [arch for arch in component.arches if platform_of(arch) is not self.release.platform]:
+            self.report((*key, "arches"), f"{foreign[0]} is not for `{platform}`, as the release is", "remove it")
         for variable in self.derived_variables:
             if variable in component.env:
                 self.report((*key, "env", variable), f"{variable} comes from the target", "remove it")
@@ -153,6 +160,15 @@ class ReleaseRules:
             self.report(key, message, remedy, warning=True)
         if component.ahead_of_time is not None and not component.recipe.after_wheel:
             self.report((*key, "ahead_of_time"), "`ahead_of_time` is for FlashInfer alone", "remove it")
+
+    def _check_subdirectory(self, component: Component, key: Key) -> None:
+        if not component.subdirectory:
+            return
+        if not component.is_fork:
+            self.report(key, "`subdirectory` is a folder of `git` or of `path`", "add one of those, or remove it")
+        elif component.path and not (self.folder / component.path / component.subdirectory).is_dir():
+            message = f"there is no folder `{component.subdirectory}` in `{component.path}`"
+            self.report(key, message, "give it relative to `path`")
 
     def _report_fault(self, key: Key, component: Component, fault: Row, arch: Arch | None = None) -> None:
         message = f"{component.recipe.title} {component.version} {fault['message'].format(arch=arch)}"

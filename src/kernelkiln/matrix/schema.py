@@ -62,6 +62,12 @@ class ComponentSection(Section):
     """False compiles its CUDA units with torch's full headers. By default it follows the release."""
     build_apt_packages: v.Words[v.AptPackage] = []
     """System packages to add to its build environment."""
+    apt_packages: v.Words[v.AptPackage] = []
+    """System packages to add both to its build environment and to the images that hold it."""
+    arches: v.Words[v.DeviceArch] = []
+    """The only GPUs that it is compiled for. A cell that has none of them does without it."""
+    subdirectory: v.Folder | None = None
+    """The folder of `git` or `path` that holds its pyproject.toml or setup.py."""
 
 
 class ImagesSection(Section):
@@ -154,6 +160,12 @@ class ReleaseSection(ToolkitsSection):
     """One base image, or one to build on and one to run on."""
     layout: v.LayoutName = DEFAULT_LAYOUT.name
     """Whose user, folders and entrypoint the image has: Dynamo's, or those of vllm/vllm-openai."""
+    prune: v.Boolean = False
+    """Remove other GPUs' code from torch, NCCL and prebuilt wheels, for a smaller download."""
+    cuda_compat: v.Boolean = False
+    """Add CUDA's forward-compatibility libraries, which VLLM_ENABLE_CUDA_COMPATIBILITY=1 turns on."""
+    efa: v.Boolean = False
+    """Add libfabric with its provider for AWS's EFA, and the rdma-core that it needs, so that NIXL's plugin loads."""
     as_of: v.Day | None = None
     """Resolve dependencies as they stood at the end of this day, UTC."""
     targets: v.Words[v.Name] = []
@@ -281,6 +293,8 @@ class MatrixSection(Section):
     """The release pipeline's build machines, by name."""
     runners: dict[str, RunnerSection] = {}
     """The release pipeline's hardware, by name."""
+    zstd: v.Boolean = False
+    """Publish each image with zstd too, under a tag that ends in -zstd."""
     vulnerabilities: VulnerabilitiesSection | None = None
     """Scan each image before it is published."""
 

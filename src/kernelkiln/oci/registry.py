@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from http.cookiejar import DefaultCookiePolicy
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from urllib.parse import urljoin, urlsplit
 
 import requests
@@ -27,9 +27,12 @@ from kernelkiln.oci.streams import Readable
 
 MAX_MANIFEST_BYTES = 4 << 20
 
+OCI_INDEX = "application/vnd.oci.image.index.v1+json"
+OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
+
 _MANIFEST_TYPES = (
-    "application/vnd.oci.image.index.v1+json",
-    "application/vnd.oci.image.manifest.v1+json",
+    OCI_INDEX,
+    OCI_MANIFEST,
     "application/vnd.docker.distribution.manifest.list.v2+json",
     "application/vnd.docker.distribution.manifest.v2+json",
 )
@@ -38,6 +41,9 @@ _MAX_PAGE_BYTES = 64 << 20
 # The specification asks for 404, and some registries answer with one of the others.
 _NO_REFERRERS_API = (400, 404, 405, 406)
 _LOOPBACK = re.compile(r"(localhost|127(\.[0-9]+){3})(:[0-9]+)?")
+
+
+Body = bytes | IO[bytes] | None
 
 
 class NotInRegistryError(InputError):
@@ -114,17 +120,26 @@ class Registry:
         ]
 
     def put_manifest(self, tag: str, body: bytes) -> None:
-        kind = json.loads(body).get("mediaType", _MANIFEST_TYPES[1])
+        kind = json.loads(body).get("mediaType", OCI_MANIFEST)
         self._send("PUT", f"manifests/{tag}", {"Content-Type": kind}, body).close()
 
     def put_blob(self, content: bytes) -> str:
-        digest = digest_of(content)
+        self._upload(digest := digest_of(content), content)
+        return digest
+
+    def put_file(self, digest: str, file: IO[bytes]) -> None:
+        """Unless the registry has that blob already."""
+        try:
+            self._send("HEAD", f"blobs/{digest}", {}).close()
+        except NotInRegistryError:
+            self._upload(digest, file)
+
+    def _upload(self, digest: str, content: bytes | IO[bytes]) -> None:
         with self._send("POST", "blobs/uploads/", {}) as started:
             if not (where := started.headers.get("Location")):
                 raise self.misbehaves("began an upload, and named no place for it")
         where += f"{'&' if '?' in where else '?'}digest={digest}"
         self._send("PUT", where, {"Content-Type": "application/octet-stream"}, content).close()
-        return digest
 
     def _listing(self, path: str, key: str, query: str = "") -> list[Any] | None:
         """None when its first page is absent."""
@@ -157,7 +172,7 @@ class Registry:
                 raise self.unreachable(error) from error
         return bytes(body), response.headers
 
-    def _send(self, method: str, path: str, headers: Mapping[str, str], body: bytes | None = None) -> requests.Response:
+    def _send(self, method: str, path: str, headers: Mapping[str, str], body: Body = None) -> requests.Response:
         """A streamed response, which the caller closes."""
         try:
             response = self._request(method, path, headers, body)
@@ -191,11 +206,13 @@ class Registry:
             self._place,
         )
 
-    def _request(self, method: str, path: str, headers: Mapping[str, str], body: bytes | None) -> requests.Response:
+    def _request(self, method: str, path: str, headers: Mapping[str, str], body: Body) -> requests.Response:
         url, headers = urljoin(f"{self._url}/", path), {**headers, "Accept-Encoding": "identity"}
         # An upload may be sent on to a store that must not see the login.
         if self._authorization and urlsplit(url)[:2] == urlsplit(self._url)[:2]:
             headers["Authorization"] = self._authorization
+        if body is not None and not isinstance(body, bytes):
+            body.seek(0)
         # An answer that is read at once leaves its connection open for the next request.
         return self._client.request(method, url, headers=headers, data=body, stream=method == "GET")
 

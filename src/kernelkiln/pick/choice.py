@@ -9,6 +9,7 @@ from typing import Any
 from kernelkiln.errors import InputError, choose_from
 from kernelkiln.hardware import Accelerator
 from kernelkiln.hardware.arch import Arch
+from kernelkiln.hardware.compat import SWITCH
 from kernelkiln.pick.hosts import Host, format_devices
 from kernelkiln.pick.offers import Fit, Offer, Source, built_for, fitting
 from kernelkiln.pick.refusal import refuse
@@ -23,6 +24,11 @@ class Answer:
     reason: str
     remedies: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """Those that its container needs on this host."""
+        return {SWITCH: "1"} if self.offer and self.host and self.offer.is_bridged_on(self.host) else {}
 
     @property
     def status(self) -> str | None:
@@ -46,6 +52,7 @@ class Answer:
             "digest": offer and offer.digest,
             "status": self.status,
             "oldest_driver": need and str(need),
+            **({"variables": self.variables} if self.variables else {}),
             **(self.host.to_json() if self.host else {"devices": [], "cpu": None, "driver": None}),
         }
 
@@ -54,7 +61,9 @@ def choose(host: Host, source: Source, releases: Sequence[str] = ()) -> Answer:
     """Among `releases`, or with none, among them all."""
     check_releases(source, releases)
     offers = [offer for offer in source.offers if not releases or offer.release in releases]
-    if not (fit := fitting(host, offers)):
+    # The host's own driver is the surer, so the libraries count only where nothing runs without them.
+    bridged = [offer for offer in built_for(host, offers) if not offer.withdrawn and offer.is_bridged_on(host)]
+    if not (fit := fitting(host, offers) or bridged):
         reason, remedies = refuse(host, source, offers, releases)
         return Answer(host, None, reason, tuple(remedies))
     return Answer(host, fit[0], _reason(host, fit), notes=tuple(_notes(host, fit, offers)))
@@ -88,6 +97,10 @@ def _reason(host: Host, fit: list[Offer]) -> str:
     if need := best.need_on(host.devices):
         basis = "by its audit" if need.is_audited else f"as estimated from CUDA {best.versions['cuda']}"
         sentences.append(f"It needs {need.phrase}, {basis}.")
+    if best.is_bridged_on(host):
+        sentences.append(
+            f"On driver {host.driver} it runs through its forward-compatibility libraries, with {SWITCH}=1."
+        )
     return " ".join(sentences)
 
 
@@ -115,7 +128,8 @@ def _notes(host: Host, fit: list[Offer], offers: list[Offer]) -> Iterator[str]:
     built = built_for(host, offers)
     newer = next((each for each in built if each.newness > best.newness and not each.withdrawn), None)
     if newer and (need := newer.need_on(devices)):
-        yield f"{newer.cell} is newer, and needs {need.phrase}"
+        bridge = f", or its forward-compatibility libraries: use --release {newer.release}"
+        yield f"{newer.cell} is newer, and needs {need.phrase}{bridge if newer.is_bridged_on(host) else ''}"
     for offer in built[: built.index(best)]:
         if offer.withdrawn and offer.runs_with(host.driver, devices):
             yield f"revision {offer.revision} of {offer.cell} was skipped, as withdrawn: {offer.withdrawn}"

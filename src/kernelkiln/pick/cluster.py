@@ -10,6 +10,7 @@ from typing import Any
 from kernelkiln.errors import InputError
 from kernelkiln.hardware import DOCKER_NAMES
 from kernelkiln.hardware.arch import Arch
+from kernelkiln.hardware.drivers import parse_driver
 from kernelkiln.kubernetes import CPU_LABEL, KubernetesObject, serving_pod, verify_job
 from kernelkiln.pick.choice import Answer, check_releases, choose
 from kernelkiln.pick.hosts import Host, oldest_driver
@@ -139,6 +140,7 @@ def _plan(pool: Pool, answer: Answer, options: ClusterOptions) -> PoolPlan:
         "tolerations": pool.tolerations,
         "runtime_class": options.runtime_class,
         "layout": answer.offer.layout,
+        "variables": answer.variables,
     }
     # A Job cannot be changed, so another image needs another name.
     version = (answer.offer.digest or "").removeprefix("sha256:")[:12] or answer.offer.cell
@@ -157,6 +159,8 @@ def _notes(pool: Pool, answer: Answer, resource: str, options: ClusterOptions) -
     known = sorted(filter(None, pool.drivers))
     if len(known) > 1:
         yield f"the nodes that its selector admits have drivers {', '.join(known)}, and the oldest decides"
+    if answer.variables and len({parse_driver(driver)[0] for driver in known}) > 1:
+        yield "the forward-compatibility libraries fail on a newer driver than their own: give each branch a pool"
     if known and None in pool.drivers and not options.driver:
         yield "some of its nodes do not say which driver they have: give it with --driver"
     most = max(node.resources.get(resource, 0) for node in pool.nodes)

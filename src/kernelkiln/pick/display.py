@@ -24,7 +24,7 @@ _PLAIN = re.compile(r"[A-Za-z/][A-Za-z0-9_./@:-]+")
 def answer_text(answer: Answer, source: Source) -> str:
     lines = list(_answer_lines(answer, [("from", _source_text(source))]))
     if answer.host and answer.offer:
-        lines += ["", answer.host.docker_run(answer.offer.image, answer.offer.layout)]
+        lines += ["", answer.host.docker_run(answer.offer.image, answer.offer.layout, answer.variables)]
     return "\n".join(lines)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import platform
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,9 +42,10 @@ class Host:
     def is_ascend(self) -> bool:
         return self.platform.vendor == "Ascend"
 
-    def docker_run(self, image: str, layout: Layout = DEFAULT_LAYOUT) -> str:
+    def docker_run(self, image: str, layout: Layout = DEFAULT_LAYOUT, variables: Mapping[str, str] = {}) -> str:
         """It serves, or opens a shell. Dynamo wants the host's network, and vLLM its shared memory."""
-        access = self.platform.host.access(self.npu_numbers)
+        access = str(self.platform.host.access(self.npu_numbers))
+        access += "".join(f" -e {name}={value}" for name, value in variables.items())
         if layout.serves:
             models = f"-v ~/.cache/huggingface:{layout.home}/.cache/huggingface"
             return f"docker run --rm {access} --ipc host -p 8000:8000 {models} {shlex.quote(image)} --model MODEL"

@@ -9,9 +9,8 @@ from typing import Any, Literal
 from packaging.version import Version
 
 from kernelkiln.hardware import Accelerator
-from kernelkiln.hardware.drivers import (
-    DriverNeed,
-)
+from kernelkiln.hardware.compat import COMPAT, bridges
+from kernelkiln.hardware.drivers import DriverNeed
 from kernelkiln.layouts import DEFAULT_LAYOUT, Layout
 from kernelkiln.pick.hosts import Host
 from kernelkiln.platforms import platform_named_in
@@ -67,6 +66,13 @@ class Offer:
     def runs_with(self, driver: str | None, devices: tuple[Accelerator, ...]) -> bool:
         need = self.need_on(devices)
         return driver is None or need is None or need.is_met_by(driver)
+
+    def is_bridged_on(self, host: Host, compat: str | None = None) -> bool:
+        """Whether its forward-compatibility libraries, or those of `compat`, make up for a driver that is too old."""
+        need, compat = self.need_on(host.devices), compat or self.versions.get(COMPAT)
+        if not (need and host.driver) or need.is_met_by(host.driver):
+            return False
+        return all(bridges(compat, product, host.driver, need) for product in host.products)
 
     def is_verified_on(self, devices: tuple[Accelerator, ...]) -> bool:
         return all(self.fits[device].is_verified for device in devices)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from kernelkiln.hardware import DOCKER_NAMES
 from kernelkiln.hardware.arch import Arch, Code
+from kernelkiln.hardware.compat import compat_for
 from kernelkiln.hardware.toolkits import toolkits_for
 from kernelkiln.pick.hosts import Host, format_devices
 from kernelkiln.pick.offers import Offer, Source, built_for, fitting
@@ -23,6 +24,8 @@ def refuse(host: Host, source: Source, offers: list[Offer], releases: Sequence[s
         need, offer = min(needs, key=lambda pair: pair[0].demand)
         basis = "" if need.is_audited else f", as estimated from CUDA {offer.versions['cuda']}"
         reason = f"Driver {host.driver} is too old for every image for {wanted}{_within(releases)}. "
+        if offer.is_bridged_on(host, compat_for(offer.versions.get("cuda", "0"))):
+            remedies.append(f"build release {offer.release} with `cuda_compat: true`")
         return f"{reason}{offer.cell} needs {need.phrase}{basis}.", [f"install {need.phrase}", *remedies]
     if built:
         reason = f"Every image for {wanted}{_within(releases)} was withdrawn. {built[0].cell}: {built[0].withdrawn}"

@@ -45,9 +45,9 @@ def offers_of(matrix: Matrix) -> tuple[Offer, ...]:
     offers = []
     for cell in matrix.cells:
         release, target = cell.release, cell.target
-        versions = {component.name: component.version for component in release.components}
-        versions |= release.toolkits
-        prebuilt = tuple(component.name for component in release.components if component.prebuilt)
+        versions = {component.name: component.version for component in cell.components}
+        versions |= release.toolkits | release.platform.build.optional_versions(release.stack)
+        prebuilt = tuple(component.name for component in cell.components if component.prebuilt)
         fits = {
             device: _fit(device, release.cuda, None, has_published_vllm="vllm" in prebuilt)
             for device in target.hardware

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
@@ -39,6 +39,7 @@ class Stack:
     # Of its components, by name.
     versions: Mapping[str, str]
     soc: Soc | None = None
+    options: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -223,6 +224,18 @@ class BuildPart(Part, ABC):
     def toolkit_packages(self, stack: Stack, role: Role) -> tuple[str, ...]:
         """Return the toolkit's packages on conda-forge. With none, the base must hold the toolkit."""
         return ()
+
+    def optional_packages(self, stack: Stack) -> dict[str, tuple[str, ...]]:
+        """Return the packages on conda-forge that the release's options ask for, by the name of their prefix."""
+        return {}
+
+    def optional_versions(self, stack: Stack) -> dict[str, str]:
+        """Return the versions of those that an image lists beside its components."""
+        return {}
+
+    def toolkit_to_install(self, toolkit: Collection[str], wheels: Collection[str]) -> Collection[str]:
+        """Return those of the toolkit's packages that an image with these Python packages still needs."""
+        return toolkit
 
     def python_rules(self, stack: Stack, role: Role, declared: Sequence[str]) -> PythonRules:
         """`declared` is what the components' own files, and then the matrix, ask for."""

@@ -11,15 +11,13 @@ import socket
 import subprocess
 import sys
 import time
-import urllib.error
-import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 from unittest import mock
 
 from kernelkiln.probes.tiny_model import ANSWER_TOKENS
+from kernelkiln.probes.warm import ask
 
 _ADAPTER = "lmcache.integration.vllm.vllm_v1_adapter"
 _VLLM_SERVER = "vllm.entrypoints.openai.api_server"
@@ -121,21 +119,13 @@ class ServerProcesses:
     def complete(self, prompt: str, length: int = ANSWER_TOKENS) -> str:
         request = {"model": self.model, "prompt": prompt, "max_tokens": length, "temperature": 0}
         try:
-            return str(self._ask("completions", request)["choices"][0]["text"])
+            return str(ask(int(self.port), "completions", request)["choices"][0]["text"])
         except (OSError, LookupError) as error:
             raise RuntimeError(f"the request failed ({error}): {self._first_cause()}") from None
 
-    def _ask(self, path: str, body: object = None) -> Any:
-        data = json.dumps(body).encode() if body else None
-        request = urllib.request.Request(
-            f"http://127.0.0.1:{self.port}/v1/{path}", data, {"Content-Type": "application/json"}
-        )
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
-            return json.load(response)
-
     def _is_ready(self, *, wants_model: bool) -> bool:
         with suppress(OSError):
-            return bool(self._ask("models")["data"]) or not wants_model
+            return bool(ask(int(self.port), "models")["data"]) or not wants_model
         return False
 
     def _first_cause(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import fields
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -21,6 +22,16 @@ def from_json(kind: type[Record], data: Any) -> Record:
         error = invalid.errors()[0]
     where = ".".join(str(part)[:60] for part in error["loc"])
     raise ValueError(": ".join(filter(None, (where, error["msg"].removeprefix("Value error, ")))))
+
+
+def drop_defaults(data: dict[str, Any], kind: Any, *names: str) -> dict[str, Any]:
+    """Remove these keys of a dataclass's JSON where they have their defaults, so that older files stay as they were."""
+    for each in fields(kind):
+        if each.name in names and data[each.name] == (
+            each.default_factory() if callable(each.default_factory) else each.default
+        ):
+            del data[each.name]
+    return data
 
 
 @cache

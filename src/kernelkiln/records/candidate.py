@@ -23,6 +23,8 @@ class Candidate:
     commit: str | None = None
     builder: str | None = None
     run: str | None = None
+    # The digest of its copy with zstd layers.
+    zstd: str | None = None
 
     @property
     def reference(self) -> str:

@@ -9,10 +9,12 @@ from typing import Any, Literal
 
 from kernelkiln.errors import InputError
 from kernelkiln.layouts import DEFAULT_LAYOUT
-from kernelkiln.records import from_json
+from kernelkiln.records import drop_defaults, from_json
 
 SCHEMA = 1
 MAX_CATALOG_BYTES = 64 << 20
+# After any tag, it names the same image with zstd layers.
+ZSTD = "-zstd"
 
 # "simulated" is a run on a stand-in for the driver. It proves the pipeline, and nothing of the kernels.
 Status = Literal["verified", "simulated", "unverified"]
@@ -48,6 +50,22 @@ class Withdrawal:
 
 
 @dataclass(frozen=True)
+class Copy:
+    """The same image, compressed in another way."""
+
+    digest: str
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Multiarch:
+    """A tag that serves several CPUs, and the plain tags of its images."""
+
+    tag: str
+    members: list[str]
+
+
+@dataclass(frozen=True)
 class Entry:
     """One published digest. `tag` is the plain one, which follows the newest revision that is not withdrawn."""
 
@@ -69,11 +87,30 @@ class Entry:
     inputs: str = ""
     withdrawn: Withdrawal | None = None
     layout: str = DEFAULT_LAYOUT.name
+    zstd: Copy | None = None
+    multiarch: Multiarch | None = None
 
     def __post_init__(self) -> None:
         # These go into commands that people paste.
-        if not (_DIGEST.fullmatch(self.digest) and _NAME.fullmatch(self.tag)):
-            raise ValueError(f"{self.tag[:60]!r} with {self.digest[:80]!r} is not a tag with a digest")
+        for tag, digest in (
+            (self.tag, self.digest),
+            (self.multiarch.tag if self.multiarch else self.tag, self.zstd_digest),
+        ):
+            if not (_DIGEST.fullmatch(digest) and _NAME.fullmatch(tag)):
+                raise ValueError(f"{tag[:60]!r} with {digest[:80]!r} is not a tag with a digest")
+
+    @property
+    def zstd_digest(self) -> str:
+        """What a tag for zstd points at. With no such copy that is the image itself, which every client reads."""
+        return self.zstd.digest if self.zstd else self.digest
+
+    @property
+    def digests(self) -> list[str]:
+        return list(dict.fromkeys((self.digest, self.zstd_digest)))
+
+    def says_the_same_as(self, other: Entry) -> bool:
+        """Of two entries for one digest."""
+        return (self.arches, self.zstd, self.multiarch) == (other.arches, other.zstd, other.multiarch)
 
     @property
     def revision_tag(self) -> str:
@@ -100,10 +137,10 @@ class Catalog:
 
     def to_json(self) -> dict[str, Any]:
         data = asdict(self)
-        for arch in (arch for image in data["images"] for arch in image["arches"].values() if not arch["features"]):
-            del arch["features"]
-        for image in (image for image in data["images"] if image["layout"] == DEFAULT_LAYOUT.name):
-            del image["layout"]
+        for image in data["images"]:
+            drop_defaults(image, Entry, "layout", "zstd", "multiarch")
+            for arch in image["arches"].values():
+                drop_defaults(arch, ArchStatus, "features")
         return {"schema": SCHEMA, **data}
 
     def text(self) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 from kernelkiln.errors import InputError
 from kernelkiln.hardware.drivers import DriverNeed, major_of
 from kernelkiln.layouts import DEFAULT_LAYOUT
-from kernelkiln.records import from_json
+from kernelkiln.records import drop_defaults, from_json
 from kernelkiln.records.findings import Waiver
 
 SCHEMA = 1
@@ -59,6 +59,10 @@ class Manifest:
     # In bytes, by package.
     sizes: dict[str, int] = field(default_factory=dict)
     layout: str = DEFAULT_LAYOUT.name
+    # What is still compiled or downloaded when a server starts, each as its `package` and `what`.
+    at_run_time: list[dict[str, str]] = field(default_factory=list)
+    # The libraries from which other GPUs' code was removed.
+    pruned: list[str] = field(default_factory=list)
 
     @classmethod
     def parse(cls, text: str | bytes, place: str) -> Manifest:
@@ -82,10 +86,7 @@ class Manifest:
         return cls(**values)
 
     def to_json(self) -> dict[str, Any]:
-        data = asdict(self)
-        if self.layout == DEFAULT_LAYOUT.name:
-            del data["layout"]
-        return {"schema": SCHEMA, **data}
+        return {"schema": SCHEMA, **drop_defaults(asdict(self), Manifest, "layout", "at_run_time", "pruned")}
 
     def text(self) -> str:
         return json.dumps(self.to_json(), indent=2) + "\n"

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 from kernelkiln.errors import InputError
 from kernelkiln.layouts import DEFAULT_LAYOUT
-from kernelkiln.records import from_json
-from kernelkiln.records.findings import Waiver
+from kernelkiln.records import drop_defaults, from_json
+from kernelkiln.records.findings import MISSING_ARCH, Waiver
 from kernelkiln.records.manifest import Alternative
 
 SCHEMA = 1
@@ -39,6 +39,9 @@ class PromisedComponent:
     host_only: bool = False
     # Globs of the files with no device code that are taken from the published wheel, even when it is compiled.
     published_files: list[str] = field(default_factory=list)
+    # Those that it is for, where they are not all of the cell's.
+    arches: list[str] = field(default_factory=list)
+    subdirectory: str | None = None
 
     @property
     def package(self) -> str:
@@ -64,18 +67,22 @@ class Promise:
     alternatives: list[Alternative] = field(default_factory=list)
     layout: str = DEFAULT_LAYOUT.name
 
+    @property
+    def exemptions(self) -> list[Waiver]:
+        """Waivers for the arches that a component's own list leaves out."""
+        return [
+            Waiver(each.package, MISSING_ARCH, f"the matrix builds it for {' '.join(each.arches)} alone", arch)
+            for each in self.components
+            for arch in self.arches
+            if each.arches and arch not in each.arches
+        ]
+
     def text(self) -> str:
-        data = asdict(self)
-        if not self.alternatives:
-            del data["alternatives"]
-        if self.layout == DEFAULT_LAYOUT.name:
-            del data["layout"]
+        data = drop_defaults(asdict(self), Promise, "alternatives", "layout")
         for alternative in data.get("alternatives", ()):
             del alternative["oldest_driver"]
         for component in data["components"]:
-            for key in ("host_only", "published_files"):
-                if not component[key]:
-                    del component[key]
+            drop_defaults(component, PromisedComponent, "host_only", "published_files", "arches", "subdirectory")
         return json.dumps({"schema": SCHEMA, **data}, indent=2) + "\n"
 
     @classmethod

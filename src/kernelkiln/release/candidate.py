@@ -19,10 +19,12 @@ from kernelkiln.host.docker import docker, inspect_image
 from kernelkiln.host.process import run, run_streaming
 from kernelkiln.matrix import Cell, Matrix
 from kernelkiln.matrix.names import MAX_TAG_LENGTH
+from kernelkiln.oci.recompress import push_with_zstd
 from kernelkiln.oci.reference import Reference
 from kernelkiln.oci.refusals import remedy_for
 from kernelkiln.oci.registry import Registry
 from kernelkiln.records.candidate import Candidate
+from kernelkiln.records.catalog import ZSTD
 from kernelkiln.release.inputs import inputs_of, require_rendered
 from kernelkiln.release.tools import write_sbom
 from kernelkiln.release.workdir import ReleaseWorkdir
@@ -112,11 +114,14 @@ def make_candidate(
     options = replace(_options(matrix, cell, prebuilt, ccache), os_updates=day, labels=labels)
     built = build_cell(matrix, cell.name, options, say=say, on_step=watch)
     assert built.image and built.id
-    digest = _push(
-        built.id, built.image, f"{matrix.image}:{f'do-not-use-{inputs[:12]}-{cell.name}'[:MAX_TAG_LENGTH]}", say
-    )
+    tag = f"do-not-use-{inputs[:12]}-{cell.name}"[:MAX_TAG_LENGTH]
+    digest = _push(built.id, built.image, f"{matrix.image}:{tag}", say)
     if built.id not in (digest, json.loads(registry.manifest(digest)[1]).get("config", {}).get("digest")):
         raise CheckFailedError(f"the registry's {digest} is not the image that was built", "make the candidate again")
+    zstd = None
+    if matrix.zstd:
+        say("compressing it with zstd")
+        zstd = push_with_zstd(registry, digest, tag[: MAX_TAG_LENGTH - len(ZSTD)] + ZSTD, say)
     say("listing its packages")
     write_sbom(f"{matrix.image}@{digest}", work.sbom, say, cell.target.cpu)
     candidate = Candidate(
@@ -132,6 +137,7 @@ def make_candidate(
         commit=_commit(matrix.folder),
         builder=server and f"{server}/{variable('GITHUB_WORKFLOW_REF')}",
         run=server and f"{server}/{factory}/actions/runs/{variable('GITHUB_RUN_ID')}",
+        zstd=zstd,
     )
     work.save_candidate(candidate)
     return candidate

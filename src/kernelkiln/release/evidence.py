@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelkiln.errors import CheckFailedError, InputError
-from kernelkiln.hardware import Accelerator
+from kernelkiln.hardware import DOCKER_NAMES, Accelerator
 from kernelkiln.oci.reference import Reference
 from kernelkiln.records import from_json
 from kernelkiln.records.candidate import Candidate
@@ -43,6 +43,8 @@ class CheckResult:
     arches: dict[str, ArchStatus] = field(default_factory=dict)
     # The newest signed scan.
     vulnerabilities: Scan | None = None
+    # Of a tag for several CPUs, by Docker's name for each. Then `faults` are theirs.
+    images: dict[str, CheckResult] = field(default_factory=dict)
 
     @property
     def holds(self) -> bool:
@@ -71,11 +73,13 @@ def attach(
         "audit": manifest.to_json(),
         "hardware": hardware,
     }
-    for name, predicate in predicates.items():
-        signer.attest(candidate.reference, KINDS[name], predicate)
-    if scan:
-        signer.attest(candidate.reference, SCAN_KIND, asdict(scan))
-    signer.sign(candidate.reference)
+    # The copy with zstd has the same config, which names each layer's contents, so all of this holds for it too.
+    for reference in (f"{candidate.repository}@{digest}" for digest in entry.digests):
+        for name, predicate in predicates.items():
+            signer.attest(reference, KINDS[name], predicate)
+        if scan:
+            signer.attest(reference, SCAN_KIND, asdict(scan))
+        signer.sign(reference)
 
 
 def _provenance(candidate: Candidate, manifest: Manifest) -> dict[str, Any]:
@@ -124,6 +128,13 @@ def check_image(
         return CheckResult(reference, {"standing": "it is no image: every revision of this tag has been withdrawn"})
 
     bundles = bundles_of(reference)
+    # An index that has evidence of its own is one image, as some engines push it.
+    if (index := _images_in(body)) is not None and not any(each.kind == KINDS["audit"] for each in bundles):
+        images = {cpu: check_image(f"{ledger.repository}@{each}", trust, wanted, say) for cpu, each in index.items()}
+        faults = {f"{name} ({cpu})": fault for cpu, each in images.items() for name, fault in each.faults.items()}
+        return CheckResult(
+            reference, faults or {"standing": "it holds no image: all have been withdrawn"}, images=images
+        )
 
     def read(kind: str) -> list[Any] | str:
         try:
@@ -153,6 +164,17 @@ def check_image(
     scans = read(SCAN_KIND)
     scan = from_json(Scan, max(scans, key=lambda each: each["at"])) if isinstance(scans, list) else None
     return CheckResult(reference, faults, arches, scan)
+
+
+def _images_in(manifest: bytes) -> dict[str, str] | None:
+    """Return the digests in an index by their CPU, and None for what is no index."""
+    try:
+        listed = json.loads(manifest)["manifests"]
+        images = {str(each["platform"]["architecture"]): str(each["digest"]) for each in listed}
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None
+    # With two for one CPU, a client could pull the one that was not checked.
+    return images if len(images) == len(listed) and images.keys() <= set(DOCKER_NAMES.values()) else None
 
 
 def _standing(signed: list[Any] | str, recorded: Withdrawal | None) -> str | None:

@@ -10,7 +10,7 @@ import hashlib
 import json
 import re
 import secrets
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from itertools import count
@@ -18,9 +18,9 @@ from typing import Any, TypeVar
 
 from kernelkiln.errors import HostError, InputError
 from kernelkiln.oci.reference import Reference
-from kernelkiln.oci.registry import MAX_MANIFEST_BYTES, NotInRegistryError, Registry, digest_of
+from kernelkiln.oci.registry import MAX_MANIFEST_BYTES, OCI_MANIFEST, NotInRegistryError, Registry, digest_of
 from kernelkiln.records import from_json
-from kernelkiln.records.catalog import SCHEMA, Catalog, Entry, Withdrawal
+from kernelkiln.records.catalog import SCHEMA, ZSTD, Catalog, Entry, Withdrawal
 
 UNVERIFIED = "-unverified"
 REVISION_TAG = re.compile(r"([A-Za-z0-9_][A-Za-z0-9_.-]{0,127})-r([1-9][0-9]*)")
@@ -29,7 +29,7 @@ _RECORD_TYPE = "application/vnd.kernelkiln.record.v1+json"
 _RECORD = re.compile(r"kiln-record-([0-9a-f]{16})-([0-9]+)-([0-9a-f]{64})")
 _CONNECTIONS = 8
 # A try fails only when another release writes meanwhile.
-_TRIES = 20
+MAX_TRIES = 20
 
 Fact = TypeVar("Fact")
 
@@ -87,10 +87,12 @@ class Ledger:
         manifest = self.registry.manifest(entry.digest)[1]
         entry = replace(entry, revision=self._revision_for(entry))
         recorded = self._entry(entry.tag, entry.revision, entry.digest)
-        if recorded and recorded.arches == entry.arches:
+        if recorded and recorded.says_the_same_as(entry):
             entry = recorded
         else:
             self._write(_record(entry.tag, entry.revision, entry.digest), asdict(entry))
+        if entry.zstd and self.registry.digest_of(entry.revision_tag + ZSTD) != entry.zstd.digest:
+            self.registry.put_manifest(entry.revision_tag + ZSTD, self.registry.manifest(entry.zstd.digest)[1])
         if not self.registry.digest_of(entry.revision_tag):
             self.registry.put_manifest(entry.revision_tag, manifest)
         if self.registry.digest_of(entry.revision_tag) != entry.digest:
@@ -98,14 +100,14 @@ class Ledger:
         return entry
 
     def _revision_for(self, entry: Entry) -> int:
-        for _ in range(_TRIES):
+        for _ in range(MAX_TRIES):
             numbers = self._revisions(entry.tag, self._listed)
             for number, digest in numbers.items():
                 if (digest or self._winner(entry.tag, number)) == entry.digest:
                     return number
             if self._wins(entry.tag, number := max(numbers, default=0) + 1, entry.digest):
                 return number
-        raise self.registry.misbehaves(f"gave no revision of {entry.tag} to this release in {_TRIES} tries")
+        raise self.registry.misbehaves(f"gave no revision of {entry.tag} to this release in {MAX_TRIES} tries")
 
     def _wins(self, tag: str, number: int, digest: str) -> bool:
         """Lamport's splitter, on two tags: of any releases that bid at once, at most one wins. All may lose."""
@@ -137,22 +139,35 @@ class Ledger:
     def withdrawal(self, digest: str) -> Withdrawal | None:
         return self._read(Withdrawal, _withdrawn(digest)) if self.registry.digest_of(_withdrawn(digest)) else None
 
+    def newest(self, tag: str) -> Entry | None:
+        """Return the newest revision of a plain tag that is not withdrawn."""
+        return next((entry for entry in self._newest_first(tag) if not entry.withdrawn), None)
+
+    def _newest_first(self, tag: str) -> Iterator[Entry]:
+        for number, digest in reversed(self._revisions(tag, self._listed).items()):
+            if entry := self._entry(tag, number, digest, self._listed):
+                yield entry
+
     def follow(self, tag: str) -> Entry | None:
         """Point a plain tag at its newest good revision, until no other release has changed which that is."""
-        for _ in range(_TRIES):
+        for _ in range(MAX_TRIES):
             newest, withdrawn = None, []
-            for number, digest in reversed(self._revisions(tag, self._listed).items()):
-                entry = self._entry(tag, number, digest, self._listed)
-                if entry and not entry.withdrawn:
+            for entry in self._newest_first(tag):
+                if not entry.withdrawn:
                     newest = entry
                     break
-                withdrawn += [_withdrawn(entry.digest)] if entry else []
+                withdrawn.append(_withdrawn(entry.digest))
             if not (newest or withdrawn):
                 return None
             # Not every registry deletes a tag. The withdrawal's record is no image, so nothing can run from it.
-            if self.registry.digest_of(tag) == (newest.digest if newest else self.registry.digest_of(withdrawn[0])):
+            wanted = {tag: newest.digest if newest else self._read_back(withdrawn[0])}
+            # First, so that a step which dies between the two leaves the plain tag astray, where the plan sees it.
+            if (newest and newest.zstd) or self.registry.digest_of(tag + ZSTD):
+                wanted = {tag + ZSTD: newest.zstd_digest if newest else wanted[tag]} | wanted
+            if not (wrong := [each for each, digest in wanted.items() if self.registry.digest_of(each) != digest]):
                 return newest
-            self.registry.put_manifest(tag, self.registry.manifest(newest.digest if newest else withdrawn[0])[1])
+            for each in wrong:
+                self.registry.put_manifest(each, self.registry.manifest(wanted[each])[1])
         raise self.registry.misbehaves(f"accepts a move of {tag}, and does not show it")
 
     @staticmethod
@@ -213,8 +228,7 @@ class Ledger:
     def as_manifest(self, fact: dict[str, Any]) -> bytes:
         content = json.dumps({"schema": SCHEMA, **fact}).encode()
         blob = {"mediaType": _RECORD_TYPE, "digest": self.registry.put_blob(content), "size": len(content)}
-        kind = "application/vnd.oci.image.manifest.v1+json"
-        return json.dumps({"schemaVersion": 2, "mediaType": kind, "config": blob, "layers": [blob]}).encode()
+        return json.dumps({"schemaVersion": 2, "mediaType": OCI_MANIFEST, "config": blob, "layers": [blob]}).encode()
 
     def _read(self, kind: type[Fact], tag: str) -> Fact:
         try:

@@ -69,7 +69,7 @@ def plan_release(
 
 
 def _prebuilt(cell: Cell) -> list[str]:
-    return sorted(component.name for component in cell.release.components if component.prebuilt)
+    return sorted(component.name for component in cell.components if component.prebuilt)
 
 
 def _published(cell: Cell, catalog: Catalog) -> list[Entry]:
@@ -110,7 +110,7 @@ def with_machines(matrix: Matrix, cell: Cell, reason: str) -> CellPlan:
         return CellPlan(cell.name, "blocked", "; ".join(obstacles))
     checks = [Check(arch, list(runner.labels)) for arch, runner in runners.items() if runner and not runner.unverified]
     unverified = [arch for arch, runner in runners.items() if runner and runner.unverified]
-    is_split = builder.shards > 1 and cell.release.cuda and any(c.can_compile for c in cell.release.components)
+    is_split = builder.shards > 1 and cell.release.cuda and any(c.can_compile for c in cell.components)
     shards = [f"{number + 1}/{builder.shards}" for number in range(builder.shards)] if is_split else []
     return CellPlan(cell.name, "build", reason, list(builder.labels), checks, unverified, shards)
 

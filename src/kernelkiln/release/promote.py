@@ -9,13 +9,17 @@ from kernelkiln.errors import CheckFailedError
 from kernelkiln.files import sha256_of
 from kernelkiln.lock.store import current_lock
 from kernelkiln.matrix import Cell, Matrix
+from kernelkiln.oci.recompress import image_manifest
+from kernelkiln.oci.registry import Registry
 from kernelkiln.records.candidate import Candidate
-from kernelkiln.records.catalog import ArchStatus, Entry, ProbeSummary
+from kernelkiln.records.catalog import ArchStatus, Copy, Entry, ProbeSummary
+from kernelkiln.records.lock import Lock
 from kernelkiln.records.manifest import Manifest
 from kernelkiln.records.verification import ProbeResult, Verification
 from kernelkiln.release import evidence
 from kernelkiln.release.candidate import now
 from kernelkiln.release.ledger import UNVERIFIED, Ledger
+from kernelkiln.release.multiarch import follow_multiarch, multiarch_of
 from kernelkiln.release.plan import unresolved_text
 from kernelkiln.release.pushed import read_pushed
 from kernelkiln.release.signing import Signer
@@ -41,15 +45,19 @@ def promote(
         raise CheckFailedError(f"the candidate is {candidate.cell} in {candidate.repository}", "make one of this cell")
     pushed = read_pushed(candidate.reference)
     reports, refusals = _reports(matrix, cell, candidate, work, allow_simulated=allow_simulated)
-    refusals += _faults_of_the_image(matrix, cell, candidate, pushed.manifest, work)
-    tag = cell.tag(candidate.prebuilt)
+    lock = current_lock(matrix, cell)
+    refusals += _faults_of_the_image(lock, cell, candidate, pushed.manifest, work)
+    zstd = _zstd_copy(ledger.registry, candidate)
+    tag, multiarch = cell.tag(candidate.prebuilt), multiarch_of(matrix, cell, candidate.prebuilt)
     if withdrawal := ledger.withdrawal(candidate.digest):
         # An earlier run may have moved a plain tag just after the withdrawal, and died before it saw that.
         for each in (tag, tag + UNVERIFIED):
             ledger.follow(each)
+        if multiarch:
+            follow_multiarch(ledger, multiarch)
         _refuse(candidate, [*refusals, f"this digest was withdrawn: {withdrawal.reason}"], "make a new candidate")
     _refuse(candidate, refusals)
-    scan = scan_sbom(work.sbom, matrix.vulnerabilities, cell.release, current_lock(matrix, cell), say)
+    scan = scan_sbom(work.sbom, matrix.vulnerabilities, cell.release, lock, say)
     on_scan(scan)
     _refuse(candidate, scan.refusals(matrix.vulnerabilities), "cure these, or waive them under `vulnerabilities`")
 
@@ -70,14 +78,22 @@ def promote(
         published=now(),
         inputs=candidate.inputs,
         layout=pushed.manifest.layout,
+        zstd=zstd,
+        multiarch=multiarch,
     )
     published = ledger.find(entry.tag, entry.digest)
-    if not (published and published.arches == arches):
+    if published and published.zstd:
+        # Another version of zstd makes another digest, and a withdrawal must know every one that was signed.
+        entry = replace(entry, zstd=published.zstd)
+    if not (published and published.says_the_same_as(entry)):
         say("attaching the evidence")
         kept = scan if matrix.vulnerabilities else None
         evidence.attach(Signer(key, say), candidate, entry, pushed.manifest, work.sbom, reports, kept)
         published = ledger.publish(replace(entry, published=published.published) if published else entry)
     ledger.follow(published.tag)
+    for name, digest in follow_multiarch(ledger, multiarch).items() if multiarch else ():
+        say(f"{name} is {digest}")
+        Signer(key, say).sign(f"{matrix.image}@{digest}")
     return published
 
 
@@ -95,6 +111,16 @@ def _refuse(candidate: Candidate, reasons: list[str], remedy: str = "fix these, 
 
 def _has_its_sbom(candidate: Candidate, work: ReleaseWorkdir) -> bool:
     return work.sbom.is_file() and sha256_of(work.sbom) == candidate.sbom_sha256
+
+
+def _zstd_copy(registry: Registry, candidate: Candidate) -> Copy | None:
+    """A client checks each unpacked layer against the config, so with the same config it gets the same image."""
+    if not candidate.zstd:
+        return None
+    original, copy = (image_manifest(registry, digest) for digest in (candidate.digest, candidate.zstd))
+    if copy["config"]["digest"] != original["config"]["digest"]:
+        _refuse(candidate, ["its copy with zstd is another image"], "make a new candidate")
+    return Copy(candidate.zstd, sum(layer["size"] for layer in copy["layers"]))
 
 
 def _reports(
@@ -143,9 +169,8 @@ def _fault_of(report: Verification, arch: str, candidate: Candidate, *, allow_si
 
 
 def _faults_of_the_image(
-    matrix: Matrix, cell: Cell, candidate: Candidate, manifest: Manifest, work: ReleaseWorkdir
+    lock: Lock, cell: Cell, candidate: Candidate, manifest: Manifest, work: ReleaseWorkdir
 ) -> Iterator[str]:
-    lock = current_lock(matrix, cell)
     audit = manifest.audit
     if audit.get("verdict") != "pass":
         yield "its audit did not pass"

@@ -13,6 +13,7 @@ from kernelkiln.files import file_lock, read_text, write_atomically
 from kernelkiln.host.documents import read_document, shown
 from kernelkiln.records.catalog import MAX_CATALOG_BYTES, Catalog, Entry
 from kernelkiln.release.ledger import Ledger
+from kernelkiln.release.multiarch import stray_indexes
 from kernelkiln.release.page.page import page_html
 
 # GitHub Pages lets its caches keep a file for ten minutes.
@@ -37,6 +38,8 @@ def write_site(
         for tag, entry in ledger.stray_tags(catalog).items():
             wanted = f"at {entry.revision_tag}" if entry else "at no image"
             say(f"warning: {tag} should point {wanted}, and does not. Run the last `promote` or `withdraw` of it again")
+        for tag in stray_indexes(ledger.registry, catalog):
+            say(f"warning: {tag} lists the wrong images. Run the last `promote` or `withdraw` of them again")
         write_atomically(path, catalog.text())
         write_atomically(folder / "index.html", page_html(catalog))
         return catalog

@@ -13,7 +13,7 @@ from kernelkiln.errors import CheckFailedError, InputError
 from kernelkiln.files import read_text, write_atomically
 from kernelkiln.hardware import Accelerator
 from kernelkiln.host.config import variable
-from kernelkiln.records import from_json
+from kernelkiln.records import drop_defaults, from_json
 from kernelkiln.records.candidate import SCHEMA, Candidate
 from kernelkiln.records.verification import Verification
 
@@ -36,7 +36,7 @@ class ReleaseWorkdir:
         self.sbom = self.folder / "sbom.spdx.json"
 
     def save_candidate(self, candidate: Candidate) -> None:
-        self._save("candidate", {"schema": SCHEMA, **asdict(candidate)})
+        self._save("candidate", {"schema": SCHEMA, **drop_defaults(asdict(candidate), Candidate, "zstd")})
 
     def candidate(self) -> Candidate:
         if not (path := self.folder / "candidate.json").exists():

@@ -21,7 +21,7 @@ def bake_file(matrix: Matrix) -> str:
     targets: dict[str, Any] = {}
     groups: dict[str, list[str]] = {"default": []}
     for cell in matrix.cells:
-        prebuilt = [component.name for component in cell.release.components if component.prebuilt]
+        prebuilt = [component.name for component in cell.components if component.prebuilt]
         targets[bake_target(cell)] = {
             "context": ".",
             "dockerfile": f"images/{cell.name}/Dockerfile",

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import PurePosixPath
 
+from kernelkiln.components.kernels import files_unused_by, prunable_files
 from kernelkiln.lock import needs
+from kernelkiln.lock.kernels import kernels_of
 from kernelkiln.matrix import Cell, Component
 from kernelkiln.matrix.patches import Patch
 from kernelkiln.records.lock import Lock, Source
@@ -53,6 +55,13 @@ class ComponentView:
     # That the toolchain must be able to compile.
     headers: list[str] = field(default_factory=list)
     published_files: tuple[str, ...] = ()
+    subdirectory: str | None = None
+    # Globs of the libraries to prune.
+    pruned: list[str] = field(default_factory=list)
+    # The packages that are installed beside it when it is prebuilt, and globs of their files to drop and to prune.
+    kernels: list[str] = field(default_factory=list)
+    kernels_dropped: list[str] = field(default_factory=list)
+    kernels_pruned: list[str] = field(default_factory=list)
 
     @property
     def why_not_compiled(self) -> str:
@@ -78,7 +87,9 @@ def patch_view(patch: Patch) -> PatchView:
 
 
 def component_view(component: Component, cell: Cell, lock: Lock | None) -> ComponentView:
-    recipe = component.recipe
+    recipe, prunes = component.recipe, "prune" in cell.release.options
+    cell = replace(cell, target=cell.target_of(component))
+    kernels = [package.name for package in kernels_of(component, lock, cell.target.devices)]
     unused = [m for m in recipe.modules if m.elsewhere != "keep" and not m.serves(cell.target.devices)]
     chosen = recipe.ahead_of_time if component.ahead_of_time is None else ("--must-match", *component.ahead_of_time)
     left_out = [module.name.rpartition(".")[2] for module in unused if module.elsewhere == "leave-out"]
@@ -106,10 +117,17 @@ def component_view(component: Component, cell: Cell, lock: Lock | None) -> Compo
         submodules={} if component.is_fork else {path: PurePosixPath(path).name for path in recipe.submodules},
         compile_options=_compile_options(component, cell, left_out),
         apt_packages=sorted(
-            {name for each in needed for name in each.apt_packages}.union(component.build_apt_packages)
+            {name for each in needed for name in each.apt_packages}.union(
+                component.build_apt_packages, component.apt_packages
+            )
         ),
         headers=sorted({header for module in needed for header in module.headers}),
         published_files=component.published_files,
+        subdirectory=component.subdirectory,
+        pruned=prunable_files([component.distribution]) if prunes else [],
+        kernels=kernels,
+        kernels_dropped=[glob for name in kernels for glob in files_unused_by(cell.target.devices).get(name, ())],
+        kernels_pruned=prunable_files(kernels) if prunes else [],
     )
 
 
@@ -146,7 +164,8 @@ def _variables(component: Component, cell: Cell) -> dict[str, str]:
 
 
 def promised(component: Component, cell: Cell, lock: Lock | None) -> PromisedComponent:
-    needed = cell.release.modules_of(component, cell.target.devices)
+    target = cell.target_of(component)
+    needed = cell.release.modules_of(component, target.devices)
     source = lock.sources.get(component.name) if lock else None
     published = lock.environments[needs.RUNTIME].package(component.distribution) if lock else None
     return PromisedComponent(
@@ -163,4 +182,6 @@ def promised(component: Component, cell: Cell, lock: Lock | None) -> PromisedCom
         jit=component.jit or component.recipe.jit,
         host_only=component.recipe.host_only,
         published_files=list(component.published_files),
+        arches=[] if target.hardware == cell.target.hardware else list(map(str, target.hardware)),
+        subdirectory=component.subdirectory,
     )

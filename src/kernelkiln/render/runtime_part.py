@@ -12,11 +12,11 @@ _SUFFIXES = (".py", ".toml")
 _FACTORY = (
     *("build", "lock", "matrix", "release", "render", "scaffold", "templates", "py.typed", "sessions.py"),
     *(f"cli/{name}.py" for name in ("add", "build", "check", "init", "listing", "lock", "release", "render")),
-    *(f"cli/{name}.py" for name in ("refresh", "schema", "shards", "size", "steps", "vendor")),
+    *(f"cli/{name}.py" for name in ("refresh", "schema", "shards", "size", "steps", "vendor", "warm")),
     *(f"host/{name}.py" for name in ("apt", "download", "git", "http", "network")),
     *(f"verify/{name}.py" for name in ("image", "inject", "loopback_route")),
     *("components/*/cmake.*", "components/*/costs.toml", "components/*/patches", "records/lock.py"),
-    *("oci/refusals.py", "oci/registry.py"),
+    *("oci/recompress.py", "oci/refusals.py", "oci/registry.py"),
     *("platforms/*/build.py", "platforms/*/rules.py", "platforms/*/macros.j2"),
 )
 

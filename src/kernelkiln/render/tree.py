@@ -22,6 +22,7 @@ from kernelkiln.render.runtime_part import SOURCE_IN_CHECKOUT, code_files, ignor
 from kernelkiln.render.templates import BUILT_IN, PACKAGE, Templates
 
 _SCRIPTS = (
+    BUILT_IN / "cache_hook.py",
     BUILT_IN / "entrypoint.sh",
     BUILT_IN / "kiln-requirements.txt",
     BUILT_IN / "nss_self.c",
@@ -122,7 +123,7 @@ def render(matrix: Matrix) -> Rendering:
         rendering.add(f"{cell.name}/Dockerfile", templates.render("Dockerfile.j2", **context))
         rendering.add(f"{cell.name}/Dockerfile.dockerignore", templates.render("dockerignore.j2", **context))
         rendering.add(f"{cell.name}/promise.json", promise.text())
-        for patch in (patch for component in cell.release.components for patch in component.patches):
+        for patch in (patch for component in cell.components for patch in component.patches):
             rendering.add(f"patches/{patch_view(patch).name}", patch.content)
     return rendering
 

@@ -29,7 +29,7 @@ from kernelkiln.verify.suite import find_probes, probe_files
 _SHARED_MEMORY = "2g"
 _WHICH_PYTHON = "import platform, sys; print('kiln:', *sys.version_info[:2], platform.machine())"
 _START = f"import sys; sys.path.insert(0, '{GUEST}'); from kernelkiln.cli import main; sys.exit(main())"
-_LACKS_GPUS = re.compile(r"device driver|nvidia-container|\bCDI\b|GPU vendor")
+LACKS_GPUS = re.compile(r"device driver|nvidia-container|\bCDI\b|GPU vendor")
 
 
 def verify_image(
@@ -43,16 +43,16 @@ def verify_image(
     """`gpus` is `all`, or indexes or UUIDs with commas between them. `simulate` holds a stand-in for the driver."""
     options = options or VerifyOptions()
     find_probes(options.probes)
-    image = _image(name, say)
+    image = pulled_image(name, say)
     files = {f"probes/{file.name}": file for file in probe_files(options.probes)}
     words, mounts = _arguments(options, list(files))
-    access = {} if options.rehearse else sdk_options(_platform_of(image, options.arches).host.access_here(gpus))
+    access = {} if options.rehearse else sdk_options(platform_of_image(image, options.arches).host.access_here(gpus))
     if simulate:
         if not simulate.is_dir():
             raise InputError("there is no such folder", "name one that holds a stand-in driver", str(simulate))
         files |= {f"driver/{file.name}": file for file in simulate.iterdir() if file.is_file()}
         access = {"environment": {"LD_LIBRARY_PATH": f"{GUEST}/driver"}}
-    with _client() as client, _no_network(client, image) as network:
+    with engine_client() as client, _no_network(client, image) as network:
         if (image["Config"].get("Labels") or {}).get("io.kernelkiln.manifest"):
             command = ["/usr/local/bin/kiln", *words]
         else:
@@ -67,7 +67,7 @@ def verify_image(
         try:
             result = run(**access)
         except sdk.errors.APIError as error:
-            if not _LACKS_GPUS.search(refusal := str(error.explanation)):
+            if not LACKS_GPUS.search(refusal := str(error.explanation)):
                 raise
             if gpus != "all":
                 raise HostError(f"Docker cannot give a container those GPUs: {refusal}", "check --gpus") from None
@@ -108,7 +108,7 @@ def sdk_options(access: Access) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value}
 
 
-def _platform_of(image: dict[str, Any], wanted: Sequence[Accelerator]) -> Platform:
+def platform_of_image(image: dict[str, Any], wanted: Sequence[Accelerator] = ()) -> Platform:
     if wanted:
         return platform_of(wanted[0])
     variables = image["Config"].get("Env") or ()
@@ -120,7 +120,7 @@ def _platform_of(image: dict[str, Any], wanted: Sequence[Accelerator]) -> Platfo
     )
 
 
-def _image(name: str, say: Callable[[str], None]) -> dict[str, Any]:
+def pulled_image(name: str, say: Callable[[str], None]) -> dict[str, Any]:
     find_engine()
     if not (image := inspect_image(name)):
         say(f"pulling {name}")
@@ -155,7 +155,7 @@ def _arguments(options: VerifyOptions, probes: Sequence[str]) -> tuple[list[str]
 
 
 @contextmanager
-def _client() -> Iterator[Any]:
+def engine_client() -> Iterator[Any]:
     """The SDK knows nothing of the CLI's contexts, so it is told the endpoint."""
     env = dict(os.environ)
     with suppress(ValueError, LookupError):

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from kernelkiln.components import Recipe
 from kernelkiln.components.kernels import pattern
 from kernelkiln.hardware import Accelerator
 from kernelkiln.hardware.arch import Arch
+from kernelkiln.hardware.compat import COMPAT, compat_for
 from kernelkiln.hardware.drivers import major_of
 from kernelkiln.platforms.parts import BuildPart, PythonRules, Role, Stack
+from kernelkiln.tables import version_in
 
 _COMPILER = (
     "cuda-cccl",
@@ -23,6 +25,10 @@ _COMPILER = (
 )
 # What FlashInfer and DeepGEMM include and link when they compile at run time.
 _JIT_LIBRARIES = ("cuda-nvrtc-dev", "libcublas-dev", "libcurand-dev")
+# The wheel that torch brings for each of those, without its -cu12. Two copies of cuBLAS can crash (vllm#35608).
+_WHEEL_OF = {"cuda-nvrtc": "nvidia-cuda-nvrtc", "libcublas": "nvidia-cublas", "libcurand": "nvidia-curand"}
+# A static library of 85 MB, which nvcc does not use.
+_PTX_COMPILER = "libnvptxcompiler-dev"
 # What torch's own headers include.
 _TORCH_LIBRARIES = (*_JIT_LIBRARIES, "cuda-nvtx-dev", "cuda-profiler-api", "libcusolver-dev", "libcusparse-dev")
 # Some packages bring an nvcc from the index. Left free, its parts come from newer toolkits than torch's headers do.
@@ -36,6 +42,23 @@ class Build(BuildPart):
     def toolkit_packages(self, stack: Stack, role: Role) -> tuple[str, ...]:
         libraries = (_TORCH_LIBRARIES if role == "build" else _JIT_LIBRARIES) if stack.torch else ()
         return (f"cuda-version {stack.toolkit}.*", *_COMPILER, *libraries)
+
+    def optional_packages(self, stack: Stack) -> dict[str, tuple[str, ...]]:
+        packages = {name: (f"{name} {version}.*",) for name, version in self.optional_versions(stack).items()}
+        # NIXL's plugin needs a newer one than Debian 12 and Ubuntu 24.04 have.
+        return packages | ({"efa": ("libfabric1 >=2",)} if "efa" in stack.options else {})
+
+    def optional_versions(self, stack: Stack) -> dict[str, str]:
+        compat = compat_for(stack.toolkit) if "cuda_compat" in stack.options else None
+        return {COMPAT: compat} if compat else {}
+
+    def toolkit_to_install(self, toolkit: Collection[str], wheels: Collection[str]) -> Collection[str]:
+        """The image links torch's own libraries and their headers into the toolkit."""
+        plain = {re.sub(r"-cu\d+$", "", name) for name in wheels}
+        replaced = {name for name, wheel in _WHEEL_OF.items() if wheel in plain}
+        return [
+            name for name in toolkit if name.removesuffix("-dev") not in replaced and not name.startswith(_PTX_COMPILER)
+        ]
 
     def python_rules(self, stack: Stack, role: Role, declared: Sequence[str]) -> PythonRules:
         if major_of(stack.toolkit) < _FIRST_WITH_COMPILER_WHEELS:
@@ -68,9 +91,13 @@ class Build(BuildPart):
         return found
 
     def missing_companions(self, versions: Mapping[str, str]) -> list[str]:
-        """`nixl` holds the module that vLLM and LMCache import, which chooses among the builds."""
+        # `nixl` holds the module that vLLM and LMCache import, which chooses among the builds.
         builds = [version for name, version in versions.items() if re.fullmatch(r"nixl-cu\d+", name)]
-        return [f"nixl=={builds[0]}"] if builds and "nixl" not in versions else []
+        wanted = {"nixl": f"nixl=={builds[0]}"} if builds else {}
+        # With an older torch, tvm-ffi spends minutes compiling this helper when FlashInfer is first imported.
+        if "apache-tvm-ffi" in versions and "vllm" in versions and version_in(versions.get("torch", "99"), "<2.10"):
+            wanted["torch-c-dlpack-ext"] = "torch-c-dlpack-ext"
+        return [requirement for name, requirement in wanted.items() if name not in versions]
 
 
 def _arches(devices: Sequence[Accelerator]) -> list[Arch]:

@@ -48,9 +48,11 @@ class _Judge:
 
         for library in advisory:
             self._judge_advisory(library)
+            self._judge_pruned(library)
         for library in own:
             if not library.binary.is_cubin:
                 self._judge_fatbins(library)
+                self._judge_pruned(library)
                 self._note_ptx(library)
         self._judge_cubins([library for library in own if library.binary.is_cubin])
         judge_features(package, device, self.coverage, is_whole=is_whole)
@@ -89,6 +91,13 @@ class _Judge:
         if not any(map(self._runs, library.binary.units)) and not pattern("opaque_libraries").match(library.name):
             message = f"NVIDIA's library shows no code for {self.device}: it holds {held(library.binary.units)}"
             self._report("warning", library, message, "if this library is used, take a newer release of it")
+
+    def _judge_pruned(self, library: Library) -> None:
+        """No excuse covers code that this GPU had, and that was taken away."""
+        lost = [u for u in library.binary.units if u.removed and _support(u.removed, self.device) and not self._runs(u)]
+        if lost:
+            message = f"it was pruned, and {len(lost)} of its fat binaries lost their code for {self.device}"
+            self._report("error", library, message, f"use an image that was built for {self.device}")
 
     def _judge_fatbins(self, library: Library) -> None:
         units, most = library.binary.units, widest(library)

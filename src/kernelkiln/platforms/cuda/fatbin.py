@@ -6,7 +6,7 @@ NVIDIA does not document this layout. tests/ holds it to nvcc's output, and to c
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Literal, NamedTuple
 
@@ -36,6 +36,9 @@ class FatbinEntry(NamedTuple):
     payload: Blob
     compression: Compression
     unpacked_size: int
+    # In the file, with its header and its padding.
+    offset: int = 0
+    size: int = 0
 
 
 class Fatbin(NamedTuple):
@@ -66,6 +69,16 @@ def read_fatbins(section: Blob) -> list[Fatbin]:
         fat_binaries.append(Fatbin(entries, others, section.start + offset, header_size + size))
         offset, budget = offset + header_size + size, _spend(budget)
     return fat_binaries
+
+
+def without_entries(file: Blob, fat_binary: Fatbin, unwanted: Sequence[FatbinEntry]) -> bytes:
+    """Return a fat binary with its other entries moved to the front, and zeros behind them."""
+    data = bytearray(file.read(fat_binary.offset, fat_binary.size, "a fat binary"))
+    for entry in sorted(unwanted, key=lambda entry: -entry.offset):
+        del data[(start := entry.offset - fat_binary.offset) : start + entry.size]
+    magic, version, header_size, _ = _CONTAINER.unpack_from(data)
+    _CONTAINER.pack_into(data, 0, magic, version, header_size, len(data) - header_size)
+    return bytes(data.ljust(fat_binary.size, b"\0"))
 
 
 def _spend(budget: int) -> int:
@@ -102,12 +115,13 @@ def _entries(body: Blob) -> Iterator[FatbinEntry | None]:
         if not 0 < number <= _HIGHEST_ARCH or not size:
             raise CorruptBinaryError("its fat binary is corrupt: an entry has no arch, or no code")
         code = _code(number, flags & (_ARCH_SPECIFIC | _FAMILY_SPECIFIC), kind == _PTX)
+        place = body.start + start - header_size, header_size + size
         if flags & (_LZ4 | _ZSTD) and packed_size:
             compression: Compression = "zstd" if flags & _ZSTD else "lz4"
             payload = body.part(start, packed_size, "its code")
-            yield FatbinEntry(code, (major, minor), payload, compression, unpacked_size)
+            yield FatbinEntry(code, (major, minor), payload, compression, unpacked_size, *place)
         else:
-            yield FatbinEntry(code, (major, minor), body.part(start, size, "its code"), "none", size)
+            yield FatbinEntry(code, (major, minor), body.part(start, size, "its code"), "none", size, *place)
 
 
 @cache

@@ -7,7 +7,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kernelkiln.hardware.arch import Arch, Code, support
+from kernelkiln.hardware.compat import COMPAT, SWITCH, bridges
 from kernelkiln.hardware.drivers import DriverNeed, major_of
+from kernelkiln.hardware.products import Product
 from kernelkiln.platforms.detect import Machine
 from kernelkiln.platforms.parts import Access, HostPart, Objection
 from kernelkiln.probes.driver import NO_DEVICE, STUB_LIBRARY, Driver
@@ -67,6 +69,10 @@ class Host(HostPart):
 def _driver_objections(manifest: Manifest, machine: Machine, arch: str) -> Iterator[Objection]:
     major, oldest = major_of(manifest.versions["cuda"]), manifest.oldest_driver(arch)
     upgrade = f"upgrade the host's driver to {oldest or f'one for CUDA {major}'} or later"
+    product = next(Product(device.name, Arch.parse(arch)) for device in machine.devices if device.arch == arch)
+    compat = manifest.versions.get(COMPAT)
+    if compat and oldest and machine.driver and bridges(compat, product, machine.driver, DriverNeed.parse(oldest)):
+        upgrade = f"set {SWITCH}=1, or {upgrade}"
     if major_of(str(machine.cuda)) < major:
         message = f"{manifest.cell} is built with CUDA {major}, and the driver that loads is for CUDA {machine.cuda}"
         remedy = ", or ".join(filter(None, (upgrade, _instead(manifest, machine, arch))))

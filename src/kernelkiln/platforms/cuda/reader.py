@@ -15,6 +15,7 @@ from kernelkiln.hardware import Accelerator
 from kernelkiln.hardware.arch import Arch, Code, Support, support
 from kernelkiln.platforms.cuda import fatbin, kernels
 from kernelkiln.platforms.cuda.fatbin import Fatbin, FatbinEntry
+from kernelkiln.platforms.cuda.prune_record import Removed, read_record
 
 # Compressed code above this size is unpacked last, and only while a sentinel is still unaccounted for.
 _COSTLY_BYTES = 4 << 20
@@ -46,7 +47,7 @@ class Reader(CodeReader):
 
     def read_file(self, path: str, head: bytes, blob: Blob) -> Binary | None:
         if head.startswith(fatbin.MAGIC):
-            units, major = self._units(path, fatbin.read_fatbins(blob))
+            units, major = self._units(path, fatbin.read_fatbins(blob), None, {})
             return Binary(units=units, cuda_major=major)
         if elf.machine_of(head) == elf.MACHINE_CUDA:
             return self._standalone(path, kernels.Cubin(blob))
@@ -63,23 +64,24 @@ class Reader(CodeReader):
 
     def read_library(self, path: str, file: elf.Elf, linkage: elf.Linkage) -> dict[str, Any]:
         fat_binaries = _fat_binaries(file, ".nv_fatbin")
-        units, major = self._units(path, fat_binaries, linkage.soname)
+        removed = read_record(file.blob) if fat_binaries else {}
+        units, major = self._units(path, fat_binaries, linkage.soname, removed)
         cudart = next(filter(None, map(_CUDART.fullmatch, linkage.needed)), None)
         return {
             "units": units,
-            "relocatable_units": self._units(path, _fat_binaries(file, "__nv_relfatbin"), linkage.soname)[0],
+            "relocatable_units": self._units(path, _fat_binaries(file, "__nv_relfatbin"), linkage.soname, removed)[0],
             "opaque_fatbins": sum(bool(each.other_entries and not each.entries) for each in fat_binaries),
             "cuda_major": int(cudart[1]) if cudart else major,
             "tool_release": kernels.tool_release(file.blob) if _TOOL.fullmatch(path.rpartition("/")[2]) else None,
         }
 
     def _units(
-        self, path: str, fat_binaries: list[Fatbin], soname: str | None = None
+        self, path: str, fat_binaries: list[Fatbin], soname: str | None, removed: Removed
     ) -> tuple[tuple[FatBinary, ...], int | None]:
         """The units, and the major version of the toolkit that compiled them."""
         if not fat_binaries:
             return (), None
-        units = [_bare_unit(fat_binary) for fat_binary in fat_binaries]
+        units = [_bare_unit(fat_binary, removed) for fat_binary in fat_binaries]
         if is_nvidia_library(path, soname):
             return tuple(units), None
         here = sentinels_in(path)
@@ -91,7 +93,8 @@ class Reader(CodeReader):
             worst = self._worst_support(codes)
             sought = {sentinel for sentinel, _ in unaccounted} if _is_costly(entry) else wanted
             if sought or worst is not Support.NATIVE or not found_kernels:
-                summary = _summarise(kernels.kernel_names(entry), codes, sought, needs_excuse=worst is Support.MISSING)
+                built = codes + units[index].removed
+                summary = _summarise(kernels.kernel_names(entry), built, sought, needs_excuse=worst is Support.MISSING)
                 units[index] = units[index]._replace(kernels=_shared(summary))
                 unaccounted -= {
                     (s, device) for s, device in unaccounted if s in summary.sentinels and support(codes, device)
@@ -114,10 +117,10 @@ def _fat_binaries(file: elf.Elf, section_name: str) -> list[fatbin.Fatbin]:
     return fatbin.read_fatbins(sections[0]) if sections else []
 
 
-def _bare_unit(fat_binary: Fatbin) -> FatBinary:
+def _bare_unit(fat_binary: Fatbin, removed: Removed) -> FatBinary:
     codes = tuple(sorted({entry.code for entry in fat_binary.entries}))
     ptx_isa = tuple((entry.code, entry.version) for entry in fat_binary.entries if entry.code.is_ptx)
-    return FatBinary(_shared(codes), _shared(ptx_isa), None)
+    return FatBinary(_shared(codes), _shared(ptx_isa), None, _shared(removed.get(fat_binary.offset, ())))
 
 
 @lru_cache(maxsize=4096)

@@ -8,6 +8,7 @@ from kernelkiln.components import component_table, implied_components
 from kernelkiln.components.torch import torch_build
 from kernelkiln.components.vllm.cmake import compile_plan, facts_of, lost_features
 from kernelkiln.hardware.arch import Arch, Code, Support, format_arches, support
+from kernelkiln.hardware.compat import compat_for
 from kernelkiln.hardware.toolkits import OLDEST_CUDA, known_arches, known_toolkits, toolkits_for
 from kernelkiln.matrix.document import Key
 from kernelkiln.matrix.faults import faults_of, is_overridden
@@ -22,10 +23,14 @@ _REFRESH = "if it is a release, `kiln refresh VERSION` reads it. Otherwise the l
 
 class Rules(ReleaseRules):
     derived_variables = ("TORCH_CUDA_ARCH_LIST", "CUDAARCHS", "FLASHINFER_CUDA_ARCH_LIST")
+    options = ("cuda_compat", "efa", "prune")
 
     def _check_versions(self) -> None:
         if self.release.cuda:
             self._check_cuda(Version(self.release.cuda))
+            if "cuda_compat" in self.release.options and not compat_for(self.release.cuda):
+                message = f"kiln knows no forward-compatibility package for CUDA {self.release.cuda}"
+                self.report(self.origin("cuda_compat"), message, "remove `cuda_compat`")
         for component in self.release.components:
             self._check_implied(component)
             if self.release.platform.name in (component.recipe.platforms or ["cuda"]):
@@ -38,9 +43,10 @@ class Rules(ReleaseRules):
         ]
         self._check_torch(cuda, arches, target, key)
         for component in self.release.components:
+            own = self._arches_of(component, arches)
             for fault in faults_of(component, self.release):
-                for arch in arches:
-                    is_spared = any(each.number in fault.get("unless_arches", ()) for each in arches)
+                for arch in own:
+                    is_spared = any(each.number in fault.get("unless_arches", ()) for each in own)
                     if arch.number in fault.get("arches", ()) and not is_spared:
                         self._report_fault(key, component, fault, arch)
         vllm = self.release.component("vllm")
@@ -49,6 +55,19 @@ class Rules(ReleaseRules):
         self._check_gcc(target)
         self._check_base_toolkit(cuda, target)
         self._check_triton(arches, key)
+
+    def _arches_of(self, component: Component, arches: list[Arch]) -> list[Arch]:
+        if not component.arches:
+            return arches
+        key = (*self.origin(f"components.{component.name}"), "arches")
+        for arch in component.arches:
+            if (
+                isinstance(arch, Arch)
+                and not toolkits_for(arch)
+                and Version(self.release.toolkit) <= known_toolkits()[-1]
+            ):
+                self.report(key, f"{arch} does not exist", f"use one of: {format_arches(known_arches())}")
+        return [arch for arch in arches if arch.device in {each.device for each in component.arches}]
 
     def _check_base_toolkit(self, cuda: Version, target: Target) -> None:
         for image in self._bases(target).values() if self._base_settings(target).get("has_toolkit") else ():

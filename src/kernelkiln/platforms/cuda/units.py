@@ -31,7 +31,8 @@ def with_kernels(library: Library) -> list[FatBinary]:
 
 
 def plain_arches(unit: FatBinary) -> set[Arch]:
-    return {code.arch for code in unit.codes if not code.arch.suffix}
+    """Those that it was compiled for, pruned since or not."""
+    return {code.arch for code in unit.codes + unit.removed if not code.arch.suffix}
 
 
 def widest(library: Library) -> int:

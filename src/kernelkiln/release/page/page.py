@@ -10,6 +10,7 @@ from functools import cache
 import jinja2
 
 from kernelkiln.components import component_table
+from kernelkiln.hardware.compat import COMPAT
 from kernelkiln.platforms import PLATFORMS
 from kernelkiln.records.catalog import Catalog
 from kernelkiln.release.page import hardware
@@ -19,7 +20,9 @@ from kernelkiln.text import count, printable, size_text
 
 _FOLDER = BUILT_IN / "catalog"
 _TIMESTAMP = re.compile(r"([0-9]{4}-[0-9]{2}-[0-9]{2})[T ][0-9:.+Z-]+")
-_TITLES = {"ai-dynamo": "Dynamo", "dynamo": "Dynamo", "python": "Python"} | {n: p.title for n, p in PLATFORMS.items()}
+_TITLES = {"ai-dynamo": "Dynamo", "dynamo": "Dynamo", "python": "Python", COMPAT: "CUDA compat"} | {
+    n: p.title for n, p in PLATFORMS.items()
+}
 
 
 def page_html(catalog: Catalog) -> str:
