@@ -62,6 +62,12 @@ def real_build(session: nox.Session) -> None:
     real_small(session)
 
 
+@nox.session(python=False, default=False, name="real-pruned")
+def real_pruned(session: nox.Session) -> None:
+    """Build the README's image with `prune: true`, check it, and measure its download."""
+    real_tests(session, "test_pruned_image.py")
+
+
 @nox.session(python=False, default=False, name="real-small")
 def real_small(session: nox.Session) -> None:
     """Run the slower builds of the small test projects."""
@@ -107,6 +113,12 @@ def real_extensions(session: nox.Session) -> None:
 def real_cuda13(session: nox.Session) -> None:
     """Build an image of each CUDA 13 release, and check it."""
     real_tests(session, "test_cuda13.py")
+
+
+@nox.session(python=False, default=False, name="real-openai")
+def real_openai(session: nox.Session) -> None:
+    """Build the shipped release that takes the place of vllm/vllm-openai, and start it as the charts do."""
+    real_tests(session, "test_openai_image.py")
 
 
 @nox.session(python=False, default=False, name="real-ascend")

@@ -19,6 +19,13 @@ OWN_KEYS = """\
 
 
 def test_a_component_has_its_own_arches_system_packages_and_subdirectory(factory, tmp_path_factory):
+    # Another component, so that the image has some code for each GPU.
+    tiny = {path.relative_to(factory.folder): path for path in factory.folder.glob("tiny/**/*.*")}
+    renamed = {
+        str(name).replace("tiny", "other"): path.read_text().replace("tiny", "other") for name, path in tiny.items()
+    }
+    write_files(factory.folder, renamed)
+    factory.edit("matrix.yaml", "    components:\n", '    components:\n      other: {version: "1.0", path: other}\n')
     shutil.move(factory.folder / "tiny", factory.folder / "repository/python/tiny")
     write_files(factory.folder, {"repository/include/shared.h": "#include <numa.h>\n"})
     factory.edit("repository/python/tiny/csrc/tiny.cu", "// kiln", '#include "../../../include/shared.h"\n// kiln')
@@ -31,17 +38,16 @@ def test_a_component_has_its_own_arches_system_packages_and_subdirectory(factory
     )
     assert {line.rsplit(".", 2)[1] for line in listed.splitlines()} == {"sm_120"}
     manifest = manifest_of(image)
-    assert manifest["components"][0].items() >= {"arches": ["sm_120"], "subdirectory": "python/tiny"}.items()
+    assert manifest["components"][1].items() >= {"arches": ["sm_120"], "subdirectory": "python/tiny"}.items()
     [finding] = (each for each in manifest["audit"]["findings"] if each["rule"] == "missing-arch")
     assert (finding["arch"], finding["waived"]) == ("sm_89", "the matrix builds it for sm_120 alone")
 
     (driver := tmp_path_factory.mktemp("driver")).chmod(0o755)
     start = ("docker", "run", "--rm", "--network=none", f"--volume={build_fake_driver(driver)}:/fake:ro")
     verify = ("--env=LD_LIBRARY_PATH=/fake", image, "kiln", "verify", "--json", "--only=load-all")
-    for gpu, status in ((RTX, "pass"), (L4, "fail")):
+    for gpu, loaded in ((RTX, "2 files"), (L4, "1 file")):
         [probe] = json.loads(run(*start, f"--env=FAKE_GPUS={gpu}", *verify, check=False).stdout)["probes"]
-        # On sm_89 the image has no code at all, which is no pass. But the driver is not blamed for tiny's.
-        assert (probe["status"], probe["kind"]) == (status, "no-device-code" if gpu == L4 else None)
+        assert (probe["status"], probe["detail"].rpartition(" in ")[2]) == ("pass", loaded)
 
 
 @pytest.mark.real

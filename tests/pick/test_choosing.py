@@ -45,8 +45,8 @@ def test_a_v100_gets_none_and_the_reason(kiln, shipped_matrix):
 @pytest.mark.parametrize(
     ("gpus", "driver", "cell"),
     [
-        (["h100"], None, "1.6.1-sm90"),
-        (["h100"], "580.65.06", "1.6.1-sm90"),
+        (["h100"], None, "openai-0.36.0-sm90"),
+        (["h100"], "580.65.06", "openai-0.36.0-sm90"),
         (["h100"], "580.65.05", "1.0.1-sm90"),
         (["h100"], "R575", "1.0.1-sm90"),
         (["h100"], "535.183.01", "1.0.1-sm90"),
@@ -56,8 +56,12 @@ def test_a_v100_gets_none_and_the_reason(kiln, shipped_matrix):
         (["a100"], "535.183.01", "1.0.1-sm80"),
         (["a100", "h100"], "575", "1.0.1-fleet"),
         (["a100,h100"], "535", "1.0.1-fleet"),
-        (["name\nNVIDIA L4\nNVIDIA L40S\n"], "580.95.05\n580.95.05", "1.6.1-sm89"),
-        (["GPU 0: NVIDIA A100-SXM4-40GB (UUID: GPU-1)\n  MIG 3g.20gb Device 0: (UUID: MIG-2)"], None, "1.6.1-sm80"),
+        (["name\nNVIDIA L4\nNVIDIA L40S\n"], "580.95.05\n580.95.05", "openai-0.36.0-sm89"),
+        (
+            ["GPU 0: NVIDIA A100-SXM4-40GB (UUID: GPU-1)\n  MIG 3g.20gb Device 0: (UUID: MIG-2)"],
+            None,
+            "openai-0.36.0-sm80",
+        ),
         (["GH200"], None, "vllm-0.25.0-gh200"),
         (["DGX Spark"], None, "vllm-0.25.0-gb10"),
         (["GB200"], None, None),
@@ -170,7 +174,9 @@ def test_with_all_withdrawn_none_fits_and_the_publishers_words_stay_text(kiln, c
 def test_too_old_a_driver_gets_the_least_upgrade_or_another_release(pick, catalog):
     catalog.add("1.0.1", "sm90")
     catalog.add("vllm-0.25.0", "sm90")
-    assert pick("--gpu", "h100", "--driver", "570.26").json["remedy"] == "install driver 575.51.03 or later"
+    assert pick("--gpu", "h100", "--driver", "570.26").json["remedy"] == (
+        "install driver 575.51.03 or later; or build release 1.0.1 with `cuda_compat: true`"
+    )
     assert pick("--gpu", "h100", "--driver", "575", "--release", "vllm-0.25.0").json["remedy"] == (
         "install driver 580.65.06 or later; or use --release 1.0.1, which has 1.0.1-sm90"
     )

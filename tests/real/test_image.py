@@ -17,6 +17,7 @@ from support.published import published_wheel
 from support.servers import running_registry
 from support.signing import REPORT_KEY
 
+from kernelkiln.host.apt import unpack_package
 from kernelkiln.release.ledger import Ledger
 
 pytestmark = [pytest.mark.real, pytest.mark.docker]
@@ -118,6 +119,90 @@ def test_triton_and_flashinfer_compile_at_run_time_for_any_user():
     assert in_image(IMAGE, script, *options).splitlines()[-2:] == ["triton: sm_120a", "flashinfer: built"]
 
 
+def test_it_is_within_its_size_and_has_one_copy_of_each_of_nvidias_libraries(kiln):
+    assert kiln("size", IMAGE, "--json").json["bytes"] <= 11.8e9
+    names = "-name 'libcublas*.so*' -o -name 'libcurand*.so*' -o -name 'libnvrtc*.so*'"
+    found = in_image(IMAGE, f"find /opt /usr -type f \\( {names} \\) -printf '%f\\n'").split()
+    assert sorted(name.partition(".")[0] for name in found) == [
+        *("libcublas", "libcublasLt", "libcurand", "libnvrtc", "libnvrtc-builtins")
+    ]
+
+
+def test_what_compiles_at_run_time_links_those_and_gets_the_version_of_their_headers():
+    program = """
+        #include <cublasLt.h>
+        #include <cublas_v2.h>
+        #include <curand.h>
+        #include <curand_kernel.h>
+        #include <nvrtc.h>
+        #include <cstdio>
+        __global__ void draw(curandState *state, float *x) { *x = curand_uniform(state); }
+        int main() {
+            int random; nvrtcProgram program; const char *arch = "-arch=sm_120";
+            curandGetVersion(&random);
+            nvrtcCreateProgram(&program, "__global__ void k() {}", "k.cu", 0, 0, 0);
+            int failed = nvrtcCompileProgram(program, 1, &arch);
+            printf("%d %d %d", cublasLtGetVersion() == CUBLAS_VERSION, random == CURAND_VERSION, failed);
+        }
+    """
+    script = f"cd /tmp; echo '{program}' > a.cu; nvcc -arch=sm_120 a.cu -lcublas -lcublasLt -lcurand -lnvrtc; ./a.out"
+    assert in_image(IMAGE, script) == "1 1 0"
+
+
+def test_dynamos_planner_starts_and_each_of_its_predictors_predicts(tmp_path):
+    nats = unpack_package("nats-server", tmp_path, print) / "usr/sbin/nats-server"
+    config = {
+        "environment": "virtual",
+        "no_operation": True,
+        "model_name": "m",
+        "enable_throughput_scaling": False,
+        "enable_load_scaling": True,
+        "load_router_metrics_url": "http://127.0.0.1:9/metrics",
+        "metric_pulling_prometheus_endpoint": "http://127.0.0.1:9",
+        "load_adjustment_interval": 1,
+    }
+    script = f"""
+        export DYN_DISCOVERY_BACKEND=file DYN_TCP_RPC_HOST=127.0.0.1 NATS_SERVER=nats://127.0.0.1:4222
+        /nats --jetstream --addr 127.0.0.1 > /dev/null 2>&1 &
+        python3 -m dynamo.planner --config '{json.dumps(config)}' > /tmp/log 2>&1 &
+        for attempt in $(seq 180); do grep -q 'interval started' /tmp/log || ! kill -0 $! && break; sleep 1; done
+        kill $! || true; cat /tmp/log
+        python3 -c '
+from dynamo.planner.utils.load_predictor import LOAD_PREDICTORS
+from dynamo.planner.utils.planner_config import PlannerConfig
+for name, kind in LOAD_PREDICTORS.items():
+    predictor = kind(PlannerConfig())
+    for value in range(1, 13):
+        predictor.add_data_point(value + 100)
+    print("predicted", name, 100 < predictor.predict_next() < 120)'
+    """
+    output = in_image(IMAGE, script, f"--volume={nats}:/nats:ro")
+    assert "New load-based adjustment interval started" in output, output
+    assert re.findall(r"predicted \w+ (\w+)", output) == ["True"] * 4, output
+
+
+def test_nixls_libfabric_plugin_loads_and_libfabric_has_efas_provider():
+    program = """
+from nixl._api import nixl_agent, nixl_agent_config
+print(*nixl_agent("a", nixl_agent_config(backends=[])).get_plugin_list())
+print(*sorted({line.split()[-1] for line in open("/proc/self/maps") if "libibverbs.so" in line or "libefa.so" in line}))
+"""
+    *_, plugins, libraries = in_image(IMAGE, f"{WITH_STUB_DRIVER}; python3 -c '{program}'").splitlines()
+    assert {"LIBFABRIC", "UCX"} <= set(plugins.split())
+    assert [path.partition(".so")[0] for path in libraries.split()] == [
+        "/opt/efa/lib/libefa",
+        "/opt/efa/lib/libibverbs",
+    ]
+    assert not [each for each in manifest_of(IMAGE)["audit"]["findings"] if "LIBFABRIC" in str(each["file"])]
+
+
+def test_importing_flashinfer_compiles_nothing_and_the_manifest_says_what_still_would():
+    script = f"{WITH_STUB_DRIVER}; python3 -c 'import torch, flashinfer'; find ~ -name '*.so' -o -name '*.o'"
+    assert in_image(IMAGE, script) == ""
+    listed = {each["package"] for each in manifest_of(IMAGE)["at_run_time"]}
+    assert listed == {"flashinfer-python", "torch", "triton", "vllm"}
+
+
 def test_the_manifest_accounts_for_all_device_code():
     manifest = manifest_of(IMAGE)
     expected = {"lmcache": "compiled here", "vllm": "prebuilt", "torch": "vendor"}
@@ -182,7 +267,8 @@ def test_it_is_pushed_as_a_candidate_and_promotion_refuses_it_for_want_of_hardwa
             missing = factory.kiln("release", "promote", CELL, check=False)
             assert factory.kiln("release", "verify", CELL, "--arch", "sm_120", check=False).returncode == 4
             not_run = factory.kiln("release", "promote", CELL, check=False)
-            [tag] = Ledger(repository).registry.tags()
+            tag, with_zstd = sorted(Ledger(repository).registry.tags())
+            assert with_zstd == f"{tag}-zstd"
             assert tag.startswith("do-not-use-")
             assert Ledger(repository).registry.digest_of(tag) == candidate["digest"]
         finally:
@@ -206,7 +292,7 @@ def test_upstreams_lmcache_fails_the_gate(copy):
 
 
 def test_a_change_to_kiln_and_one_more_package_compile_nothing(copy):
-    copy.edit("src/kernelkiln/gate/__init__.py", "MANIFEST_SCHEMA = 1", "MANIFEST_SCHEMA = 1  # A change.")
+    copy.edit("src/kernelkiln/records/manifest.py", "SCHEMA = 1", "SCHEMA = 1  # A change.")
     assert copy.build(CELL, *PREBUILT)["compiled"] == []
     copy.edit("matrix.yaml", 'packages: ["', 'packages: ["humanize", "')
     assert "will recompile: nothing" in copy.kiln("lock").stdout

@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 import subprocess
@@ -79,7 +80,8 @@ def test_with_no_lock_it_renders_and_warns(kiln, folder):
 
 def shipped_lock_for(arches, **settings):
     """Release `r` with the versions of 1.0.1, and so with its lock."""
-    write_matrix(arches, packages='["ai-dynamo[vllm]==1.0.1"]', as_of="2026-03-17", **settings)
+    packages = json.dumps(load_matrix(ROOT / "matrix.yaml").cell("1.0.1-sm120").release.packages)
+    write_matrix(arches, packages=packages, as_of="2026-03-17", **settings)
     write_files(Path(), {"images/locks/r-x86_64.json": ROOT / "images/locks/1.0.1-x86_64.json"})
 
 
