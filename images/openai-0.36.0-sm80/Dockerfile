@@ -129,7 +129,7 @@ RUN --mount=type=secret,id=kiln-settings --mount=type=secret,id=kiln-ca \
 # These hold no device code, and its build packs them when it finds them.
 RUN --mount=type=bind,from=vllm-published,source=/wheels,target=/tmp/wheels \
     --mount=type=bind,source=images/scripts/copy_from_wheel.py,target=/tmp/copy_from_wheel.py \
-    KILN_STEP=take_published; python3 /tmp/copy_from_wheel.py /tmp/wheels /work/src vllm/vllm-rs 'vllm/_rust_*.so'
+    KILN_STEP=take_published; python3 /tmp/copy_from_wheel.py /tmp/wheels /work/src vllm/vllm-rs
 
 # What its CMake would download, as the lock read it from its own files.
 FROM installers AS vllm-externals

@@ -166,3 +166,14 @@ def test_a_cache_folder_that_cannot_serve_is_refused(kiln, words, message):
     outcome = kiln("build", "--matrix", ROOT / "matrix.yaml", *words)
     assert outcome.code == 2
     assert message in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("version", "has_qutlass", "has_parser"),
+    [("0.31.0", True, True), ("0.33.0", True, False), ("0.36.0", False, False)],
+)
+def test_a_module_that_vllm_has_removed_is_not_demanded(version, has_qutlass, has_parser):
+    recipe = recipe_for("vllm", version)
+    names = {module.name for module in recipe.modules}
+    assert ("vllm._qutlass_C" in names, "vllm._rust_tool_parser" in names) == (has_qutlass, has_parser)
+    assert ("vllm/_rust_*.so" in recipe.published_files) == has_parser

@@ -13,9 +13,11 @@ from support.servers import HTPASSWD, running_registry
 from support.signing import REPORT_KEY, make_keys
 from support.workflows import Actions, succeeded
 
+from kernelkiln.host.docker import find_engine
 from kernelkiln.release.evidence import KINDS
 from kernelkiln.release.login import logged_in
 from kernelkiln.release.signing import Trust
+from kernelkiln.text import version_numbers
 
 pytestmark = pytest.mark.docker
 
@@ -36,7 +38,9 @@ def released(first, registry, tmp_path_factory):
     with running_registry(folder, HTPASSWD) as address:
         repository = f"{address}/team/serve"
         factory.edit(
-            "matrix.yaml", f"image: {first[1]['image'].partition(':')[0]}\n", f"image: {repository}\n{MACHINES}"
+            "matrix.yaml",
+            f"image: {first[1]['image'].partition(':')[0]}\n",
+            f"image: {repository}\nzstd: true\n{MACHINES}",
         )
         commit(factory.folder, {})
         factory.edit("matrix.yaml", "/absent/", "/present/")
@@ -104,6 +108,20 @@ def test_the_digest_pulled_is_the_digest_verified_and_nothing_calls_it_verified(
     )
     assert entry["digest"] == report["digest"]
     assert entry["arches"]["sm_120"]["oldest_driver"] == manifest_of(image)["audit"]["oldest_driver"]["sm_120"]
+
+
+def test_the_copy_with_zstd_is_smaller_and_an_engine_that_reads_it_gets_the_same_layers(released):
+    _, actions, repository, _ = released
+    [entry] = catalog_of(actions)["images"]
+    assert 0 < entry["zstd"]["bytes"] < entry["bytes"]
+    if version_numbers(find_engine().version) < (23,):
+        pytest.skip("Docker reads zstd from version 23")
+    plain, copy = (f"{repository}:{CELL}-unverified{suffix}" for suffix in ("", "-zstd"))
+    with with_the_password(repository):
+        assert f"Digest: {entry['zstd']['digest']}" in run("docker", "pull", copy).stdout
+        run("docker", "pull", plain)
+    assert inspect(copy)["RootFS"] == inspect(plain)["RootFS"]
+    assert manifest_of(copy) == manifest_of(plain)
 
 
 def test_without_the_switch_promotion_refuses_the_simulated_report(released, tmp_path):

@@ -8,13 +8,14 @@ import zipfile
 
 import pytest
 from support import ROOT, probe_checks
+from support.archives import distribution, under, zipped
 from support.charts import CHARTS, check_a_wrong_gpu_stops_it, starter
 from support.engine import Factory, in_image, inspect, manifest_of, remove_tags, run, tags_of
 from support.fake_driver import RTX, add_fake_nvml, build_fake_driver
 from support.preflight import check_the_preflight
 from support.probe_checks import WITH_STUB_DRIVER, verify_in
 from support.published import published_wheel
-from support.servers import running_registry
+from support.servers import Packages, running_registry, serving
 from support.signing import REPORT_KEY
 
 from kernelkiln.host.apt import unpack_package
@@ -299,6 +300,34 @@ def test_a_change_to_kiln_and_one_more_package_compile_nothing(copy):
     result = copy.build(CELL, *PREBUILT)
     assert result["compiled"] == []
     assert in_image(result["image"], "python3 -c 'import humanize; print(humanize.intcomma(1000))'") == "1,000"
+
+
+def test_a_prebuilt_flashinfer_takes_the_cache_that_an_index_has_and_loads_from_it(copy, tmp_path_factory):
+    """The index and its wheel are ours. The module in it is one that FlashInfer compiled."""
+    (out := tmp_path_factory.mktemp("module")).chmod(0o777)
+    prepare = f"{WITH_STUB_DRIVER}; export FLASHINFER_CUDA_ARCH_LIST=12.0a"
+    module = "from flashinfer.quantization import gen_quantization_module as make; m = make()"
+    build = f'{module}; m.build(False); import shutil; shutil.copy(m.jit_library_path, "/out")'
+    in_image(IMAGE, f"{prepare}; python3 -c '{build}'", f"--volume={out}:/out")
+    init = '__version__ = "0.6.3+cu129"\ndef get_jit_cache_dir(): return __path__[0] + "/jit_cache"\n'
+    files = {"__init__.py": init, "jit_cache/quantization/quantization.so": out / "quantization.so"}
+    cache = zipped(distribution("flashinfer-jit-cache", "0.6.3+cu129", under("flashinfer_jit_cache", files)))
+    packages = Packages()
+    packages.add_files(
+        "flashinfer-jit-cache", {"flashinfer_jit_cache-0.6.3+cu129-py3-none-any.whl": cache}, "2026-01-01"
+    )
+    with serving(packages.answer) as address:
+        copy.env["UV_INDEX"] = f"http://{address}/simple"
+        copy.kiln("lock", "1.0.1")
+        built = copy.kiln("build", CELL, *PREBUILT, "--json")
+    assert "no flashinfer-jit-cache" not in built.stderr
+    image = json.loads(built.stdout)["image"]
+    load = f"{module}; print(callable(m.build_and_load().packbits))"
+    no_compiler = "PATH=$VIRTUAL_ENV/bin CUDA_HOME=/absent FLASHINFER_DISABLE_JIT=1"
+    assert in_image(image, f"{prepare}; {no_compiler} python3 -c '{load}'").endswith("True")
+    manifest = manifest_of(image)
+    assert manifest["device_code"]["flashinfer-jit-cache"] == "prebuilt"
+    assert any("its published cache lacks" in each["what"] for each in manifest["at_run_time"])
 
 
 def test_a_flashinfer_module_is_compiled_ahead_of_time_and_loads_with_no_compiler(copy):

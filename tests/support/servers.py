@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import unquote
 
 import requests
 
@@ -162,4 +163,5 @@ class Packages:
                 file: row | {"subdir": parts[1]} for file, row in self.conda.items() if parts[1].startswith("linux-")
             }
             return 200, {}, json.dumps({"info": {"subdir": parts[1]}, "packages.conda": packages}).encode()
-        return (200, {}, self.files[request.path]) if request.path in self.files else (404, {}, b"")
+        path = unquote(request.path)
+        return (200, {}, self.files[path]) if path in self.files else (404, {}, b"")

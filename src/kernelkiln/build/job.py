@@ -187,8 +187,9 @@ class Job:
         """The checks that take seconds, and then the base images."""
         self.require_hashes()
         self._size_jobs(whole_image="final" in targets)
-        for problem in lacking_kernels(self.cell.release, self.lock, self.prebuilt) if "final" in targets else ():
-            self.say(str(problem))
+        if "final" in targets:
+            for problem in lacking_kernels(self.cell.release, self.lock, self.prebuilt, self.cell.target.devices):
+                self.say(str(problem))
         wanted = self.downloads(targets)
         is_online = not (self.vendor or self.options.skip_checks)
         if self.vendor:
@@ -220,7 +221,9 @@ class Job:
         """None on another builder, which alone knows its size."""
         if self.options.jobs or not self.builder.is_engines:
             return self.options.jobs
-        return capacity.compile_jobs(capacity.usable_resources(self.engine), component, self.cell.target.devices)
+        return capacity.compile_jobs(
+            capacity.usable_resources(self.engine), component, self.cell.target_of(component).devices
+        )
 
     def _size_jobs(self, *, whole_image: bool) -> None:
         self.jobs = {component.name: jobs for component in self.compiling if (jobs := self.jobs_for(component))}

@@ -158,7 +158,7 @@ def plan_cell(
 def _with_cost(plan: Plan, component: Component, job: Job) -> Plan:
     if not job.cell.release.cuda:
         return plan
-    gpus, thin = job.cell.target.devices, component.thin_headers
+    gpus, thin = job.cell.target_of(component).devices, component.thin_headers
     if plan.units is None:
         cost = cost_without_plan(component.name, len(gpus), thin_headers=thin)
     else:

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from packaging.version import Version
 
+from kernelkiln.components.kernels import files_unused_by
 from kernelkiln.errors import InputError, Problem
 from kernelkiln.hardware.arch import Arch, Code
 from kernelkiln.hardware.drivers import major_of
@@ -30,7 +31,8 @@ def lock_kernels(
         wanted = [f"{each}=={public}" for each in component.recipe.published_kernels if not runtime.package(each)]
         request = Request(manager="python", requirements=tuple(sorted(wanted)), python=release.python)
         known = old.environments.get(name) if old else None
-        if old and old.environments.get(needs.RUNTIME) == runtime and (known or not release.indexes):
+        has_other_indexes = release.indexes or resolver.network.extra_python_indexes
+        if old and old.environments.get(needs.RUNTIME) == runtime and (known or not has_other_indexes):
             found |= {name: known} if known else {}
         elif packages := [each for text in request.requirements for each in _resolve(release, resolver, request, text)]:
             found[name] = Environment(request=request, packages=tuple(packages))
@@ -61,12 +63,16 @@ def kernels_of(component: Component, lock: Lock | None, devices: Sequence[Arch])
     return [package for package in packages if package not in arches or package in nearest]
 
 
-def lacking_kernels(release: Release, lock: Lock, prebuilt: Sequence[Component]) -> Iterator[Problem]:
+def lacking_kernels(
+    release: Release, lock: Lock, prebuilt: Sequence[Component], gpus: Sequence[Arch] | None = None
+) -> Iterator[Problem]:
+    """With `gpus`, only what those would miss."""
+    unused = {name for name, globs in files_unused_by(gpus).items() if globs} if gpus else set()
     for component in prebuilt:
         places = (lock.environments.get(name) for name in (needs.RUNTIME, needs.KERNELS_PREFIX + component.name))
         locked = {package.name for place in places if place for package in place.packages}
         for name, (otherwise, index) in component.recipe.published_kernels.items():
-            if name not in locked:
+            if name not in locked | unused:
                 url = index.format(cuda=release.toolkit.replace(".", ""))
                 message = f"the lock has no {name}, so a prebuilt {component.recipe.title} {otherwise}"
                 remedy = f"add {url} to the release's `indexes` and run `kiln lock`, or use `kiln warm`"
