@@ -12,6 +12,7 @@ from support.patches import patch
 
 from kernelkiln.build.capacity import compile_jobs
 from kernelkiln.build_scripts import copy_from_wheel
+from kernelkiln.components import recipe_for
 from kernelkiln.components.costs import cost_of_units, cost_without_plan
 from kernelkiln.host.resources import GIB, Resources
 from kernelkiln.matrix import load_matrix

@@ -6,6 +6,7 @@ from support.charts import CHARTS, check_a_wrong_gpu_stops_it, starter
 from support.engine import Factory, manifest_of, remove_tags, run
 from support.fake_driver import RTX, add_fake_nvml
 from support.probe_checks import WITH_STUB_DRIVER
+from support.toolkits import host_library
 
 pytestmark = [pytest.mark.real, pytest.mark.docker]
 
@@ -25,10 +26,14 @@ def image(tmp_path_factory):
 
 def test_each_chart_reaches_vllms_own_parser_as_process_1(image, tmp_path):
     (hook := tmp_path / "pid.pth").write_text(SAY_THE_PID)
+    # This vLLM links one more of the driver's functions. In the fake itself, CUDA's runtime would find it and call it.
+    host_library(tmp_path / "more.so", 'extern "C" int cuGetProcAddress_v2() { return 500; }')
+    options = [f"--volume={hook}:{SITE}/pid.pth:ro", "--env=LD_PRELOAD=/fake/more.so"]
     start = starter(image, add_fake_nvml(tmp_path))
     for chart in CHARTS:
-        check_a_wrong_gpu_stops_it(start, chart)
-        parsed = start(chart, RTX, "--no-such-option", options=[f"--volume={hook}:{SITE}/pid.pth:ro"])
+        # With nothing compiled, it has code for an L4 too.
+        check_a_wrong_gpu_stops_it(start, chart, "V100=70")
+        parsed = start(chart, RTX, "--no-such-option", options=options)
         assert parsed.stderr.endswith("\n1: unrecognized arguments: --no-such-option\n"), parsed.stderr
 
 

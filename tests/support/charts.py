@@ -46,8 +46,8 @@ def starter(image, folder):
     return start
 
 
-def check_a_wrong_gpu_stops_it(start, chart):
-    refused = start(chart, L4)
+def check_a_wrong_gpu_stops_it(start, chart, gpu=L4):
+    refused = start(chart, gpu)
     assert (refused.returncode, refused.stdout) == (4, ""), refused.stderr
     assert refused.stderr.count("error [missing-arch]") == 1
     assert "Traceback" not in refused.stderr
