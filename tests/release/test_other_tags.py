@@ -12,6 +12,8 @@ from support.package_fixtures import BEFORE
 
 from kernelkiln.errors import CheckFailedError
 from kernelkiln.oci.recompress import push_with_zstd
+from kernelkiln.release.bundles import bundles_of
+from kernelkiln.release.evidence import KINDS
 from kernelkiln.release.pushed import read_pushed
 
 JOINT = "r-hopper-multiarch"
@@ -110,6 +112,32 @@ def test_one_tag_serves_both_cpus_and_the_check_is_of_each_image(two_cpus):
     assert faults["signature (arm64)"]
     assert not faults["signature (amd64)"]
     assert f"{JOINT} lists the wrong images" in two_cpus.kiln("release", "catalog").err
+
+
+def test_an_index_is_signed_only_if_each_image_in_it_is_ours(two_cpus):
+    def is_signed():
+        index = f"{two_cpus.repository}@{two_cpus.tags()[JOINT]}"
+        return [bundle.kind for bundle in bundles_of(index)] == [KINDS["signature"]]
+
+    for cell in ("r-hopper", "r-arm"):
+        two_cpus.candidate(cell)
+        two_cpus.promote(cell)
+    assert is_signed()
+    # Anyone who can push could record a revision.
+    two_cpus.ledger.publish(replace(two_cpus.ledger.newest("r-arm"), digest=two_cpus.push({})))
+    assert "is left unsigned. signature (arm64): none is signed" in two_cpus.promote("r-hopper").err
+    assert not is_signed()
+
+
+def test_an_index_within_an_index_is_not_opened(two_cpus):
+    for cell in ("r-hopper", "r-arm"):
+        two_cpus.candidate(cell)
+        two_cpus.promote(cell)
+    inner = two_cpus.ledger.registry.manifest(JOINT)[1]
+    outer = json.loads(inner)
+    outer["manifests"][0] |= {"mediaType": outer["mediaType"], "digest": digest_of(inner), "size": len(inner)}
+    two_cpus.ledger.registry.put_manifest("nested", json.dumps(outer).encode())
+    assert two_cpus.check("nested").json["faults"]["audit (amd64)"] == "none is signed for this digest"
 
 
 def test_the_index_follows_each_promotion_and_withdrawal_down_to_nothing(two_cpus, unsigned):

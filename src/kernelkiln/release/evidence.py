@@ -11,13 +11,13 @@ from typing import Any
 
 from kernelkiln.errors import CheckFailedError, InputError
 from kernelkiln.hardware import DOCKER_NAMES, Accelerator
-from kernelkiln.oci.reference import Reference
+from kernelkiln.oci.reference import DIGEST, Reference
 from kernelkiln.records import from_json
 from kernelkiln.records.candidate import Candidate
 from kernelkiln.records.catalog import SCHEMA, ArchStatus, Entry, Withdrawal
 from kernelkiln.records.manifest import Manifest
 from kernelkiln.records.verification import Verification
-from kernelkiln.release.bundles import bundles_of
+from kernelkiln.release.bundles import Bundle, bundles_of
 from kernelkiln.release.ledger import Ledger
 from kernelkiln.release.signing import Signer, Trust
 from kernelkiln.release.vulnerabilities import Scan
@@ -129,12 +129,25 @@ def check_image(
 
     bundles = bundles_of(reference)
     # An index that has evidence of its own is one image, as some engines push it.
-    if (index := _images_in(body)) is not None and not any(each.kind == KINDS["audit"] for each in bundles):
-        images = {cpu: check_image(f"{ledger.repository}@{each}", trust, wanted, say) for cpu, each in index.items()}
-        faults = {f"{name} ({cpu})": fault for cpu, each in images.items() for name, fault in each.faults.items()}
-        return CheckResult(
-            reference, faults or {"standing": "it holds no image: all have been withdrawn"}, images=images
-        )
+    if (index := _images_in(body)) is None or any(each.kind == KINDS["audit"] for each in bundles):
+        return _check_evidence(ledger, digest, bundles, trust, wanted, say)
+    images = {
+        cpu: _check_evidence(ledger, each, bundles_of(f"{ledger.repository}@{each}"), trust, wanted, say)
+        for cpu, each in index.items()
+    }
+    faults = {f"{name} ({cpu})": fault for cpu, each in images.items() for name, fault in each.faults.items()}
+    return CheckResult(reference, faults or {"standing": "it holds no image: all have been withdrawn"}, images=images)
+
+
+def _check_evidence(
+    ledger: Ledger,
+    digest: str,
+    bundles: Sequence[Bundle],
+    trust: Trust,
+    wanted: Sequence[Accelerator],
+    say: Callable[[str], None],
+) -> CheckResult:
+    reference = f"{ledger.repository}@{digest}"
 
     def read(kind: str) -> list[Any] | str:
         try:
@@ -174,7 +187,8 @@ def _images_in(manifest: bytes) -> dict[str, str] | None:
     except (ValueError, LookupError, TypeError, RecursionError):
         return None
     # With two for one CPU, a client could pull the one that was not checked.
-    return images if len(images) == len(listed) and images.keys() <= set(DOCKER_NAMES.values()) else None
+    is_ours = len(images) == len(listed) and images.keys() <= set(DOCKER_NAMES.values())
+    return images if is_ours and all(map(DIGEST.fullmatch, images.values())) else None
 
 
 def _standing(signed: list[Any] | str, recorded: Withdrawal | None) -> str | None:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from kernelkiln.hardware import DOCKER_NAMES
 from kernelkiln.matrix import Cell, Matrix
 from kernelkiln.oci.registry import OCI_INDEX, OCI_MANIFEST, Registry, digest_of
 from kernelkiln.records.catalog import ZSTD, Catalog, Entry, Multiarch
+from kernelkiln.release.evidence import check_image
 from kernelkiln.release.ledger import MAX_TRIES, UNVERIFIED, Ledger
+from kernelkiln.release.signing import Signer
 
 SUFFIX = "-multiarch"
 
@@ -38,6 +40,16 @@ def follow_multiarch(ledger: Ledger, multiarch: Multiarch) -> dict[str, str]:
         for tag, body in wrong.items():
             ledger.registry.put_manifest(tag, body)
     raise ledger.registry.misbehaves(f"accepts a move of {multiarch.tag}, and does not show it")
+
+
+def sign_index(reference: str, signer: Signer, say: Callable[[str], None]) -> None:
+    """Its images come from records, which anyone who can push could write. So each must be the signer's own."""
+    with signer.own_trust() as trust:
+        faults = check_image(reference, trust, say=say).faults if trust else {"the signer": "it has no key to check"}
+    if reason := next((f"{name}: {fault}" for name, fault in faults.items() if fault), None):
+        say(f"warning: {reference} is left unsigned. {reason}")
+    else:
+        signer.sign(reference)
 
 
 def stray_indexes(registry: Registry, catalog: Catalog) -> list[str]:

@@ -19,7 +19,7 @@ from kernelkiln.records.verification import ProbeResult, Verification
 from kernelkiln.release import evidence
 from kernelkiln.release.candidate import now
 from kernelkiln.release.ledger import UNVERIFIED, Ledger
-from kernelkiln.release.multiarch import follow_multiarch, multiarch_of
+from kernelkiln.release.multiarch import follow_multiarch, multiarch_of, sign_index
 from kernelkiln.release.plan import unresolved_text
 from kernelkiln.release.pushed import read_pushed
 from kernelkiln.release.signing import Signer
@@ -93,7 +93,7 @@ def promote(
     ledger.follow(published.tag)
     for name, digest in follow_multiarch(ledger, multiarch).items() if multiarch else ():
         say(f"{name} is {digest}")
-        Signer(key, say).sign(f"{matrix.image}@{digest}")
+        sign_index(f"{matrix.image}@{digest}", Signer(key, say), say)
     return published
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import re
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -47,23 +48,35 @@ class Signer:
             remedy = f"pass --key or set {KEY_VARIABLE}, or on GitHub give the job `id-token: write`"
             raise InputError("there is nothing to sign with", remedy)
         self._options = ["--yes", *([f"--key={key}", *_PRIVATELY] if key else [])]
-        self._say = say
+        self._key, self._say = key, say
+
+    @contextmanager
+    def own_trust(self) -> Iterator[Trust | None]:
+        """What its own signatures are checked against. With no key, that is known only on GitHub."""
+        if not self._key:
+            yield Trust.of_github(repository) if (repository := variable("GITHUB_REPOSITORY")) else None
+            return
+        with tempfile.NamedTemporaryFile(suffix=".pub") as file:
+            self._run("public-key", f"--key={self._key}", f"--outfile={file.name}")
+            yield Trust(file.name)
 
     def sign(self, reference: str) -> None:
-        self._run("sign", reference)
+        self._run("sign", *self._options, reference)
 
     def attest(self, reference: str, kind: str, predicate: Any) -> None:
         with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
             json.dump(predicate, file)
             file.flush()
-            self._run("attest", f"--type={kind}", f"--predicate={file.name}", reference)
+            self._run("attest", *self._options, f"--type={kind}", f"--predicate={file.name}", reference)
 
     def _run(self, verb: str, *words: str) -> None:
         # Unset, it would wait for someone to type one.
         env = environment(COSIGN_PASSWORD=variable("COSIGN_PASSWORD") or "")
-        if (result := run([program("cosign", self._say), verb, *self._options, *words], env=env)).returncode:
+        if (result := run([program("cosign", self._say), verb, *words], env=env)).returncode:
             remedy = "check the key, COSIGN_PASSWORD and the registry, and run it again: finished work is kept"
-            raise HostError(f"cosign could not {verb}: {error_of(result)}", remedy)
+            raise HostError(
+                f"cosign could not {'read the key' if verb == 'public-key' else verb}: {error_of(result)}", remedy
+            )
 
 
 @dataclass(frozen=True)
