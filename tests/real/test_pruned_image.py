@@ -1,6 +1,5 @@
 """The README's image with `prune: true`. The build itself runs the pruner's gate, the audit and the rehearsal."""
 
-import json
 import shutil
 
 import pytest
@@ -8,7 +7,7 @@ from support import ROOT
 from support.engine import Factory, in_image, manifest_of, remove_tags, run
 from support.fake_driver import L4, RTX, build_fake_driver
 from support.probe_checks import WITH_STUB_DRIVER, verify_in
-from support.servers import running_registry
+from support.servers import download_size, running_registry
 
 from kernelkiln.oci.recompress import push_with_zstd
 from kernelkiln.oci.reference import Reference
@@ -70,8 +69,8 @@ def test_its_download_with_zstd(image, tmp_path):
             run("docker", "tag", image, repository)
             run("docker", "push", repository)
             registry = Registry(Reference.parse(repository), writes=True)
-            digests = registry.digest_of("latest"), push_with_zstd(registry, "latest", "zstd", print)
-            gzip, zstd = (sum(each["size"] for each in json.loads(registry.manifest(d)[1])["layers"]) for d in digests)
+            push_with_zstd(registry, "latest", "zstd", print)
+            gzip, zstd = (download_size(registry, tag) for tag in ("latest", "zstd"))
         finally:
             remove_tags(repository)
             shutil.rmtree(tmp_path / "data")
