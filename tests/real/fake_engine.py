@@ -118,14 +118,15 @@ def in_place_of_servers(fault):
     @contextmanager
     def running(stack):
         stack.engine = Engine(Model(stack.model, "fp8" in stack.engine_options), fault)
-        yield
+        with mock.patch("kernelkiln.probes.serving.ask", lambda _port, _path, body: answer(stack, body)):
+            yield
 
-    def ask(stack, path, body):
+    def answer(stack, body):
         text = stack.engine.complete(body["prompt"], body["max_tokens"])
         lines = ["Using FLASH_ATTN attention backend out of", "Graph capturing finished"]
         stack.log.write_text("\n".join([*lines, *(f"Retrieved {n} out of {n}" for n in stack.engine.hits)]))
         return {"choices": [{"text": text}]}
 
     dying = {"commands": lambda _: [["timeit", f"raise RuntimeError({NO_IMAGE!r})"]]}
-    with mock.patch.multiple(ServerProcesses, **(dying if fault == "raises" else {"running": running, "_ask": ask})):
+    with mock.patch.multiple(ServerProcesses, **(dying if fault == "raises" else {"running": running})):
         yield

@@ -2,6 +2,7 @@
 
 from kernelkiln.probes.serving import ServerProcesses
 from kernelkiln.probes.tiny_model import TinyModel
+from kernelkiln.probes.warm import ask
 
 # The real worker does without NATS, and the mock has no option for that.
 MOCKER = """
@@ -20,6 +21,7 @@ def run(bench):
     stack.commands = lambda: commands
     with stack.running():
         stack.complete(tiny.prompt)
-        usage = stack._ask("completions", {"model": stack.model, "prompt": tiny.prompt, "max_tokens": 1})["usage"]
-    bench.confirm(usage["prompt_tokens"] == len(tiny.tokens), f"the frontend read another prompt: {usage}")
+        request = {"model": stack.model, "prompt": tiny.prompt, "max_tokens": 1}
+        usage = ask(int(stack.port), "completions", request)["usage"]
+    bench.confirm(usage["prompt_tokens"] == len(tiny.prompt.split()), f"the frontend read another prompt: {usage}")
     return stack.name

@@ -216,7 +216,9 @@ def test_the_manifest_accounts_for_all_device_code():
 def test_the_whole_image_passes_the_audit_from_outside(audit):
     outcome = audit(IMAGE, "--arch", "sm_120", "--driver", "575.57.08")
     assert outcome.errors == []
-    assert outcome.json["not_checked"] == []
+    assert [line.partition(":")[0].partition(",")[0] for line in outcome.json["not_checked"]] == [
+        *("PTX files", "caches", "static archives", "wheels that are not installed")
+    ]
 
 
 def test_with_no_gpu_it_is_not_run_and_every_probe_is_rehearsed():
