@@ -15,11 +15,12 @@ from support.fake_driver import RTX, add_fake_nvml, build_fake_driver
 from support.preflight import check_the_preflight
 from support.probe_checks import WITH_STUB_DRIVER, verify_in
 from support.published import published_wheel
-from support.servers import Packages, download_size, running_registry, serving
+from support.servers import Packages, running_registry, serving
 from support.signing import REPORT_KEY
 
 from kernelkiln.host.apt import unpack_package
 from kernelkiln.release.ledger import Ledger
+from kernelkiln.release.pushed import read_pushed
 
 pytestmark = [pytest.mark.real, pytest.mark.docker]
 
@@ -272,7 +273,7 @@ def test_it_is_pushed_as_a_candidate_and_promotion_refuses_it_for_want_of_hardwa
             not_run = factory.kiln("release", "promote", CELL, check=False)
             tag, with_zstd = sorted(Ledger(repository).registry.tags())
             assert with_zstd == f"{tag}-zstd"
-            gzip, zstd = (download_size(Ledger(repository).registry, each) for each in (tag, with_zstd))
+            gzip, zstd = (read_pushed(f"{repository}:{each}").bytes for each in (tag, with_zstd))
             print(f"\nIt is {gzip / 1e9:.2f} GB with gzip, and {zstd / 1e9:.2f} GB with zstd.")
             assert zstd < gzip
             assert tag.startswith("do-not-use-")

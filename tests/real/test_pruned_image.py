@@ -7,11 +7,12 @@ from support import ROOT
 from support.engine import Factory, in_image, manifest_of, remove_tags, run
 from support.fake_driver import L4, RTX, build_fake_driver
 from support.probe_checks import WITH_STUB_DRIVER, verify_in
-from support.servers import download_size, running_registry
+from support.servers import running_registry
 
 from kernelkiln.oci.recompress import push_with_zstd
 from kernelkiln.oci.reference import Reference
 from kernelkiln.oci.registry import Registry
+from kernelkiln.release.pushed import read_pushed
 
 pytestmark = [pytest.mark.real, pytest.mark.docker]
 
@@ -70,7 +71,7 @@ def test_its_download_with_zstd(image, tmp_path):
             run("docker", "push", repository)
             registry = Registry(Reference.parse(repository), writes=True)
             push_with_zstd(registry, "latest", "zstd", print)
-            gzip, zstd = (download_size(registry, tag) for tag in ("latest", "zstd"))
+            gzip, zstd = (read_pushed(f"{repository}:{tag}").bytes for tag in ("latest", "zstd"))
         finally:
             remove_tags(repository)
             shutil.rmtree(tmp_path / "data")

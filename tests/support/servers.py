@@ -18,7 +18,6 @@ import requests
 
 from kernelkiln.files import cache_folder
 from kernelkiln.host.apt import unpack_package
-from kernelkiln.oci.recompress import image_manifest
 from support.archives import distribution, tarred, under, zipped
 
 # The bcrypt hash of "secret", for a registry that lives as long as one test.
@@ -166,7 +165,3 @@ class Packages:
             return 200, {}, json.dumps({"info": {"subdir": parts[1]}, "packages.conda": packages}).encode()
         path = unquote(request.path)
         return (200, {}, self.files[path]) if path in self.files else (404, {}, b"")
-
-
-def download_size(registry, tag):
-    return sum(layer["size"] for layer in image_manifest(registry, tag)["layers"])

@@ -57,26 +57,24 @@ class Signer:
             yield Trust.of_github(repository) if (repository := variable("GITHUB_REPOSITORY")) else None
             return
         with tempfile.NamedTemporaryFile(suffix=".pub") as file:
-            self._run("public-key", f"--key={self._key}", f"--outfile={file.name}")
+            self._run("read the key", ["public-key", f"--key={self._key}", f"--outfile={file.name}"])
             yield Trust(file.name)
 
     def sign(self, reference: str) -> None:
-        self._run("sign", *self._options, reference)
+        self._run("sign", ["sign", *self._options, reference])
 
     def attest(self, reference: str, kind: str, predicate: Any) -> None:
         with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
             json.dump(predicate, file)
             file.flush()
-            self._run("attest", *self._options, f"--type={kind}", f"--predicate={file.name}", reference)
+            self._run("attest", ["attest", *self._options, f"--type={kind}", f"--predicate={file.name}", reference])
 
-    def _run(self, verb: str, *words: str) -> None:
+    def _run(self, action: str, words: Sequence[str]) -> None:
         # Unset, it would wait for someone to type one.
         env = environment(COSIGN_PASSWORD=variable("COSIGN_PASSWORD") or "")
-        if (result := run([program("cosign", self._say), verb, *words], env=env)).returncode:
+        if (result := run([program("cosign", self._say), *words], env=env)).returncode:
             remedy = "check the key, COSIGN_PASSWORD and the registry, and run it again: finished work is kept"
-            raise HostError(
-                f"cosign could not {'read the key' if verb == 'public-key' else verb}: {error_of(result)}", remedy
-            )
+            raise HostError(f"cosign could not {action}: {error_of(result)}", remedy)
 
 
 @dataclass(frozen=True)
